@@ -1,0 +1,1 @@
+"""Numerical solvers. They know arrays and Numba, and nothing of PyMC."""

@@ -1,0 +1,165 @@
+"""The reverse pass of the filter: the gradient of the log density for every coefficient.
+
+With the filter's state distributed as N(m, P), the gradient of the later readings' log density is
+r for m and (rrᵀ − N)/2 for P. Summing products over the 1 + d columns of r averages them over the
+posterior of the flat directions.
+"""
+
+import numpy as np
+
+from pmde._solvers.chain.record import Record, carry, has_settled, mirror, start_reverse
+from pmde._solvers.chain.steps import Stepper, discretise, discretise_reverse
+from pmde._solvers.chain.system import Layout, Shape, drive, extent
+from pmde._solvers.jit import inline, inner
+from pmde._solvers.small import add, add_product, assign, clear, local, multiply, view
+from pmde._solvers.small import window as at
+
+
+@inline
+def _unread(
+    shape: Shape,
+    outputs: np.ndarray,
+    record: Record,
+    slot: int,
+    N: np.ndarray,
+    terms: np.ndarray,
+) -> None:
+    """Take N back over a row's readings.
+
+    `terms` receives, for each reading, the part of C's gradient that does not depend on the data,
+    and then the reading's diagonal entry in the precision of all readings.
+    """
+    n, p, work = shape.n, shape.p, record.work
+    P, NK = local(shape, work, 16, n, n), local(shape, work, 17, 1, n)
+    gains = view(record.gains, slot, p, n + 1)
+    assign(P, view(record.covariances, slot, n, n))
+    clear(at(terms, 0, 0, p, n + 1))
+    for o in range(p - 1, -1, -1):
+        if gains[o, n] == 0:
+            continue
+        K, C = at(gains, o, 0, 1, n), at(outputs, o, 0, 1, n)
+        multiply(NK, K, at(N, 0, 0, n, n))
+        terms[o, n] = gains[o, n]
+        add_product(at(terms, o, n, 1, 1), 1.0, NK, K.T)
+        multiply(at(terms, o, 0, 1, n), NK, P)
+        add(at(terms, o, 0, 1, n), -1.0, K)
+        add_product(at(N, 0, 0, n, n), -1.0, NK.T, C)
+        add(NK, -terms[o, n], C)
+        add_product(at(N, 0, 0, n, n), -1.0, C.T, NK)
+        if o > 0:
+            add_product(P, 1.0 / gains[o, n], K.T, K)
+
+
+@inner
+def adjoint(
+    shape: Shape,
+    stepper: Stepper,
+    layout: Layout,
+    unit: int,
+    sigma: np.ndarray,
+    record: Record,
+    gy: np.ndarray,
+    gsigma: np.ndarray,
+    precision: np.ndarray,
+) -> None:
+    """Add one unit's gradient to `stepper`, `gy` and `gsigma`.
+
+    Unless it is empty, `precision` receives the diagonal of the readings' precision matrix.
+    """
+    n, p, k, c, work = shape.n, shape.p, shape.k, shape.d + 1, record.work
+    step, gstep = local(shape, work, 0, n, 2 * (n + k)), local(shape, work, 1, n, 2 * (n + k))
+    r, N = local(shape, work, 2, n, c), local(shape, work, 3, n, n)
+    ahead, before = local(shape, work, 4, n, c), local(shape, work, 5, n, n)
+    smoothed, u = local(shape, work, 6, n, c), local(shape, work, 7, 1, c)
+    outputs, goutputs = local(shape, work, 8, p, n + k + 1), local(shape, work, 9, p, n + k + 1)
+    # What N contributes to the gradient at each row: for the readings, and for A and Q.
+    read_terms, step_terms = local(shape, work, 10, p, n + 1), local(shape, work, 11, n, 2 * n)
+    AN, push = local(shape, work, 12, n, n), local(shape, work, 13, 2 * k, 1)
+    gshared = local(shape, work, 14, 1, p)
+    assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))
+    clear(step)
+    clear(gstep)
+    clear(r)
+    clear(N)
+    clear(goutputs)
+    clear(step_terms)
+    clear(gshared)
+
+    first, last = layout.bounds[unit], layout.bounds[unit + 1] - 1
+    assign(smoothed, view(record.means, last - first + 1, n, c))
+    fresh, steady = True, False
+    for i in range(last, first - 1, -1):
+        row, entry = layout.order[i], i - first + 1
+        slot, earlier = record.slots[entry], record.slots[entry - 1]
+        if fresh:
+            h = -1.0 if i == first else layout.steps[i]
+            discretise(shape, stepper, layout.leads, unit, h, step)
+        P = view(record.covariances, earlier, n, n)
+
+        if not (steady and slot == earlier):
+            assign(before, N)
+            _unread(shape, outputs, record, slot, N, read_terms)
+            carry(shape, stepper, step.T, N, AN)
+            for b in range(shape.blocks):
+                lo, w = extent(shape, stepper.blocks, b)
+                clear(at(step_terms, lo, lo, w, w))
+                clear(at(step_terms, lo, n + lo, w, w))
+                gA = at(step_terms, lo, lo, w, w)
+                add_product(gA, -1.0, at(AN, 0, lo, n, w).T, at(P, 0, lo, n, w))
+                add(at(step_terms, lo, n + lo, w, w), -0.5, at(N, lo, lo, w, w))
+            carry(shape, stepper, step.T, AN.T, N)
+            mirror(shape, N)
+            steady = slot == earlier and has_settled(shape, N, before)
+
+        gains, residuals = view(record.gains, slot, p, n + 1), view(record.residuals, entry, p, c)
+        for o in range(p - 1, -1, -1):
+            clear(u)
+            add(u, gains[o, n], at(residuals, o, 0, 1, c))
+            add_product(u, -1.0, at(gains, o, 0, 1, n), r)
+            add_product(r, 1.0, at(outputs, o, 0, 1, n).T, u)
+            add_product(at(goutputs, o, 0, 1, n), 1.0, u, smoothed.T)
+            add(at(goutputs, o, 0, 1, n), 1.0, at(read_terms, o, 0, 1, n))
+            for j in range(k):
+                goutputs[o, n + j] += u[0, 0] * layout.inputs[row, j]
+            goutputs[o, n + k] += u[0, 0]
+            diagonal = read_terms[o, n]
+            for column in range(1, c):
+                diagonal -= u[0, column] ** 2
+            gy[row, o] = -u[0, 0]
+            if len(sigma) == 1:
+                gshared[0, o] += u[0, 0] ** 2 - diagonal
+            elif gains[o, n] != 0:
+                gsigma[row, o] = sigma[row, o] * (u[0, 0] ** 2 - diagonal)
+            if len(precision):
+                precision[row, o] = diagonal if diagonal > 1e-12 * read_terms[o, n] else 0.0
+
+        assign(ahead, r)
+        for b in range(shape.blocks):
+            lo, w = extent(shape, stepper.blocks, b)
+            multiply(at(r, lo, 0, w, c), at(step, lo, lo, w, w).T, at(ahead, lo, 0, w, c))
+        assign(smoothed, view(record.means, entry - 1, n, c))
+        add_product(smoothed, 1.0, P, r)
+        for b in range(shape.blocks):
+            lo, w = extent(shape, stepper.blocks, b)
+            part = at(ahead, lo, 0, w, c)
+            gA, gQ = at(gstep, lo, lo, w, w), at(gstep, lo, n + lo, w, w)
+            add_product(gA, 1.0, part, at(smoothed, lo, 0, w, c).T)
+            add_product(gQ, 0.5, part, part.T)
+            add(gA, 1.0, at(step_terms, lo, lo, w, w))
+            add(gQ, 1.0, at(step_terms, lo, n + lo, w, w))
+        drive(shape, layout, i, i == first, push)
+        add_product(at(gstep, 0, 2 * n, n, 2 * k), 1.0, at(ahead, 0, 0, n, 1), push.T)
+
+        fresh = i <= first + 1 or layout.steps[i - 1] != layout.steps[i]
+        if fresh:
+            discretise_reverse(shape, stepper, i == first, gstep)
+            clear(gstep)
+
+    clear(before)
+    add_product(before, 0.5, r, r.T)
+    add(before, -0.5, N)
+    start_reverse(shape, stepper, r, before)
+    add(at(stepper.gtheta, n, 0, p, n + k + 1), 1.0, goutputs)
+    if len(sigma) == 1:
+        for o in range(p):
+            gsigma[0, o] += sigma[0, o] * gshared[0, o] if gshared[0, o] != 0 else 0.0

@@ -1,0 +1,99 @@
+"""The log density of one unit's readings, with the flat directions integrated out."""
+
+import numpy as np
+
+from pmde._solvers.chain.record import Record
+from pmde._solvers.chain.system import OK, OVERFLOW, UNPINNED, Shape
+from pmde._solvers.jit import inline, inner
+from pmde._solvers.small import assign, clear, local, multiply, view
+
+# A flat direction is unseen if less than this share of its information is its own.
+UNSEEN = 1e-22
+
+
+@inline
+def _absorb(shape: Shape, v: np.ndarray, weight: float, U: np.ndarray, total: np.ndarray) -> float:
+    """Rotate a residual into the least-squares problem for β, without square roots.
+
+    `U` is unit upper triangular with the pivots on its diagonal; column 0 is the right-hand side.
+    Afterwards ``v[0, 0]`` is the residual given all earlier readings. Returns its weight, which is
+    0 if the reading went to pin a new direction.
+    """
+    c = shape.d + 1
+    for j in range(1, c):
+        total[0, j] += weight * v[0, j] ** 2
+    for j in range(1, c):
+        x, pivot = v[0, j], U[j, j]
+        grown = pivot + weight * x * x
+        if grown == 0 or (pivot == 0 and grown <= UNSEEN * total[0, j]):
+            continue
+        keep, take = pivot / grown, weight * x / grown
+        U[j, j] = grown
+        weight *= keep
+        for column in range(c):
+            if column == 0 or column > j:
+                entry = v[0, column]
+                v[0, column] = entry - x * U[j, column]
+                U[j, column] = keep * U[j, column] + take * entry
+    return weight
+
+
+@inline
+def _centre(shape: Shape, record: Record, rows: int, U: np.ndarray) -> None:
+    """Rewrite the means and residuals for β = its estimate + a factor × standard normals."""
+    n, p, c = shape.n, shape.p, shape.d + 1
+    T = view(record.flat, 0, c, c)
+    clear(T)
+    T[0, 0] = 1.0
+    for j in range(c - 1, 0, -1):
+        T[j, 0], T[j, j] = -U[j, 0], 1.0 / np.sqrt(U[j, j])
+        for later in range(j + 1, c):
+            for column in range(c):
+                T[j, column] -= U[j, later] * T[later, column]
+    mean, residuals = local(shape, record.work, 3, n, c), local(shape, record.work, 4, p, c)
+    for entry in range(rows + 1):
+        assign(mean, view(record.means, entry, n, c))
+        multiply(view(record.means, entry, n, c), mean, T)
+        assign(residuals, view(record.residuals, entry, p, c))
+        multiply(view(record.residuals, entry, p, c), residuals, T)
+
+
+@inner
+def evidence(shape: Shape, record: Record, rows: int, ahead: np.ndarray) -> tuple[int, float]:
+    """Return a status and the log density, and centre the record on the posterior of β.
+
+    Unless it is empty, `ahead` receives each reading's one-step residual and then its weight.
+    """
+    n, p, c = shape.n, shape.p, shape.d + 1
+    U, total = local(shape, record.work, 0, c, c), local(shape, record.work, 1, 1, c)
+    v = local(shape, record.work, 2, 1, c)
+    clear(U)
+    clear(total)
+    squares, logs, product, count = 0.0, 0.0, 1.0, 0
+    for entry in range(1, rows + 1):
+        gains = view(record.gains, record.slots[entry], p, n + 1)
+        residuals = view(record.residuals, entry, p, c)
+        for o in range(p):
+            weight = gains[o, n]
+            for column in range(c):
+                v[0, column] = residuals[o, column]
+            if weight != 0:
+                count += 1
+                if 1e-100 < product < 1e100 and 1e-200 < weight < 1e200:
+                    product *= weight
+                else:
+                    logs, product = logs + np.log(product), weight
+                weight = _absorb(shape, v, weight, U, total)
+                squares += weight * v[0, 0] ** 2
+            if len(ahead):
+                ahead[entry - 1, o], ahead[entry - 1, p + o] = v[0, 0], weight
+    logs += np.log(product)
+    if not np.isfinite(logs + squares):
+        return OVERFLOW, -np.inf
+    for j in range(1, c):
+        if not U[j, j] > UNSEEN * total[0, j]:
+            return UNPINNED, -np.inf
+        logs -= np.log(U[j, j])
+    if shape.d > 0:
+        _centre(shape, record, rows, U)
+    return OK, 0.5 * (logs - squares - (count - shape.d) * np.log(2 * np.pi))

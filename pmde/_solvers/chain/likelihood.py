@@ -1,0 +1,125 @@
+"""The log density of all units' readings with its gradient, and leave-one-out terms."""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import overload
+
+from pmde._solvers.chain.adjoint import adjoint
+from pmde._solvers.chain.covariance_filter import covariance_filter
+from pmde._solvers.chain.evidence import evidence
+from pmde._solvers.chain.record import Record, new_record
+from pmde._solvers.chain.root_filter import root_filter
+from pmde._solvers.chain.steps import Stepper, expand, expand_reverse, new_stepper
+from pmde._solvers.chain.system import (
+    ARGUMENTS,
+    IMPRECISE,
+    OK,
+    OVERFLOW,
+    Layout,
+    Shape,
+    check_sizes,
+    collect,
+    unpack,
+)
+from pmde._solvers.jit import INNER, allocating, is_fixed, kernel
+from pmde._solvers.small import assign, local, multiply, view
+
+
+def _refilter(
+    shape: Shape,
+    stepper: Stepper,
+    layout: Layout,
+    unit: int,
+    y: np.ndarray,
+    sigma: np.ndarray,
+    record: Record,
+    nothing: np.ndarray,
+) -> int:
+    """Fill `record` as the covariance filter would have, from the square-root filter."""
+    n = shape.n
+    status = root_filter(shape, stepper, layout, unit, y, sigma, record, nothing)[0]
+    L = local(shape, record.work, 0, n, n)
+    for entry in range(layout.bounds[unit + 1] - layout.bounds[unit] + 1):
+        assign(L, view(record.covariances, entry, n, n))
+        multiply(view(record.covariances, entry, n, n), L, L.T)
+    return status
+
+
+def _give_up(*arguments: Any) -> int:
+    return IMPRECISE
+
+
+@overload(_refilter, jit_options=INNER, strict=False)
+def _refilter_unless_fixed(shape: Any, *rest: Any) -> Any:
+    # A fixed build leaves the rare case to the general one, which halves its compile time.
+    return _give_up if is_fixed(shape) else _refilter
+
+
+@allocating
+def _finite(array: np.ndarray) -> bool:
+    total = 0.0
+    for i in range(array.shape[0]):
+        for j in range(array.shape[1]):
+            total += array[i, j]
+    return np.isfinite(total)
+
+
+@kernel(ARGUMENTS + " f2 f2 i1")
+def likelihood(
+    shape: Shape,
+    values: np.ndarray,
+    slots: np.ndarray,
+    blocks: np.ndarray,
+    order: np.ndarray,
+    bounds: np.ndarray,
+    steps: np.ndarray,
+    leads: np.ndarray,
+    inputs: np.ndarray,
+    y: np.ndarray,
+    sigma: np.ndarray,
+    leave_one_out: np.ndarray,
+) -> tuple[np.ndarray, ...]:
+    """Return a status, the log density, and its gradients for `values`, `y` and `sigma`.
+
+    `y` is (rows, p) with NaN where missing, and `sigma` is (rows, p) or (1, p). Any failure gives
+    −inf and zero gradients. If ``leave_one_out[0]`` is set, the last result is the diagonal of the
+    readings' precision matrix; it is 0 for a reading that no other can predict.
+    """
+    layout = Layout(order, bounds, steps, leads, inputs)
+    check_sizes(values, layout, y, sigma)
+    stepper, record = new_stepper(shape, blocks, layout), new_record(shape, layout)
+    gvalues, gy, gsigma = np.zeros(values.shape), np.empty(y.shape), np.zeros(sigma.shape)
+    precision, nothing = np.empty((len(y) * leave_one_out[0], y.shape[1])), np.empty((0, 0))
+    total, status, shared = 0.0, np.full(1, OK), len(values) == 1
+    for i in range(len(sigma)):
+        for o in range(shape.p):
+            if sigma[i, o] < 0:
+                status[0] = OVERFLOW
+
+    units = len(bounds) - 1
+    for unit in range(units if status[0] == OK else 0):
+        own, rows = 0 if shared else unit, bounds[unit + 1] - bounds[unit]
+        if own == unit:
+            unpack(values, slots, own, stepper.theta)
+            expand(shape, stepper)
+        if rows > 0:
+            status[0] = covariance_filter(shape, stepper, layout, unit, y, sigma, record)
+            if status[0] == IMPRECISE:
+                status[0] = _refilter(shape, stepper, layout, unit, y, sigma, record, nothing)
+            if status[0] == OK:
+                status[0], part = evidence(shape, record, rows, nothing)
+                total += part
+            if status[0] != OK:
+                break
+            adjoint(shape, stepper, layout, unit, sigma, record, gy, gsigma, precision)
+        if not shared or unit == units - 1:
+            expand_reverse(shape, stepper)
+            collect(stepper.gtheta, slots, own, gvalues)
+
+    if status[0] == OK and not (np.isfinite(total) and _finite(gvalues) and _finite(gsigma)):
+        status[0] = OVERFLOW
+    if status[0] != OK:
+        total = -np.inf
+        gvalues, gy, gsigma = np.zeros(values.shape), np.zeros(y.shape), np.zeros(sigma.shape)
+    return status, np.full(1, total), gvalues, gy, gsigma, precision

@@ -1,0 +1,67 @@
+"""From times to steps."""
+
+import numpy as np
+
+from pmde._solvers.chain.system import STEP, Shape
+from pmde._solvers.jit import inner, kernel
+
+
+@inner
+def _even_out(times: np.ndarray, order: np.ndarray, steps: np.ndarray) -> None:
+    """Give one length to each run of steps that differ only by the rounding of their times."""
+    rounding = 4 * np.spacing(max(abs(times[order[0]]), abs(times[order[-1]])))
+    start = 1
+    for i in range(2, len(order) + 1):
+        if i == len(order) or abs(steps[i] - steps[start]) > min(rounding, 1e-7 * steps[start]):
+            common = (times[order[i - 1]] - times[order[start - 1]]) / (i - start)
+            for j in range(start, i):
+                steps[j] = common
+            start = i
+
+
+@kernel("i1 f1 i1 f2 f2 f1")
+def pace(
+    shape: Shape,
+    order: np.ndarray,
+    times: np.ndarray,
+    codes: np.ndarray,
+    inputs: np.ndarray,
+    origins: np.ndarray,
+    longest: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the `bounds`, `steps` and `leads` of a `Layout`.
+
+    `origins` is (units, blocks), with NaN for a block that starts at its unit's first row. No step
+    may exceed ``longest[0]``. Data are checked with fuller messages when they are first read; the
+    errors here are for data that `pm.set_data` brings later.
+    """
+    rows, units = len(order), len(origins)
+    if len(times) != rows or len(codes) != rows or len(inputs) != rows:
+        raise ValueError("X, unit and inputs differ in length. Set them together.")
+    bounds, steps, leads = np.zeros(units + 1, np.int64), np.zeros(rows), np.zeros(origins.shape)
+    for i in range(rows):
+        row, before = order[i], order[i - 1]
+        unit, opening = codes[row], i == 0 or codes[row] != codes[before]
+        bounds[unit + 1] += 1
+        if not opening:
+            steps[i] = times[row] - times[before]
+        for b in range(shape.blocks if opening else 1):
+            step = steps[i]
+            if opening and not np.isnan(origins[unit, b]):
+                step = leads[unit, b] = times[row] - origins[unit, b]
+            if not np.isfinite(times[row]) or step < 0:
+                raise ValueError("X must be finite, and not before the Start. Drop such rows.")
+            if shape.hold == STEP and (step != np.floor(step) or step > longest[0]):
+                raise ValueError("X must count whole steps, and with B skip none. Add the rows.")
+        for j in range(shape.k):
+            repeated = not opening and steps[i] == 0
+            if not np.isfinite(inputs[row, j]) or (
+                repeated and inputs[row, j] != inputs[before, j]
+            ):
+                raise ValueError("inputs must be finite, with one value at each time.")
+    for unit in range(units):
+        bounds[unit + 1] += bounds[unit]
+        first, end = bounds[unit], bounds[unit + 1]
+        if end > first:
+            _even_out(times, order[first:end], steps[first:end])
+    return bounds, steps, leads

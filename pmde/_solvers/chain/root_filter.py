@@ -1,0 +1,168 @@
+"""The Kalman filter on square roots, which never subtracts one covariance from another.
+
+Given the rows so far, the state is mean + L·z with z standard normal. Each row rotates the old z,
+the step's noise and the readings' errors into the innovations, a new z, and a remainder e that no
+later reading can see. So the old z is b + J·z + E·e, where J and E are parts of a rotation. That
+is all a smoother needs, and it takes no inverse: zero noise and exact readings are ordinary cases.
+"""
+
+import numpy as np
+
+from pmde._solvers.chain.factor import cholesky, rotate, triangulate
+from pmde._solvers.chain.record import Record, begin, carry, predict_mean, residual
+from pmde._solvers.chain.steps import Stepper, discretise
+from pmde._solvers.chain.system import CONTRADICTION, OK, OVERFLOW, Layout, Shape
+from pmde._solvers.jit import inline, inner
+from pmde._solvers.small import add, add_product, assign, clear, local, multiply, view
+from pmde._solvers.small import window as at
+
+ROUNDING = 1e-14  # a standard deviation that falls to this share of its size is zero
+AGREEMENT = 1e-9  # the share of the largest reading within which exact readings agree
+_RETRY = -1
+
+
+@inline
+def _spread(X: np.ndarray, n: int, row: int) -> float:
+    total = 0.0
+    for j in range(1, n + 1):
+        total += X[row, j] ** 2
+    return total
+
+
+@inner
+def _read(
+    shape: Shape, outputs: np.ndarray, o: int, sigma: float, X: np.ndarray, work: np.ndarray
+) -> float:
+    """Rotate reading `o` into column 0 of X, and return its standard deviation, up to sign."""
+    n = shape.n
+    spreads = local(shape, work, 17, 1, n)
+    clear(at(X, 0, 0, len(X), 1))
+    X[0, 0] = sigma
+    multiply(at(X, 0, 1, 1, n), at(outputs, o, 0, 1, n), at(X, 1, 1, n, n))
+    if sigma == 0:
+        bulk = 0.0
+        for j in range(n):
+            spreads[0, j] = _spread(X, n, 1 + j)
+            bulk += outputs[o, j] ** 2 * spreads[0, j]
+        if _spread(X, n, 0) <= ROUNDING**2 * bulk < np.inf:
+            return 0.0
+    for j in range(n, 0, -1):
+        rotate(X, 0, 0, j)
+    if sigma == 0:
+        for j in range(n):
+            if _spread(X, n, 1 + j) <= ROUNDING**2 * spreads[0, j]:
+                clear(at(X, 1 + j, 1, 1, n))
+    return X[0, 0]
+
+
+@inline
+def _run(
+    shape: Shape,
+    stepper: Stepper,
+    layout: Layout,
+    unit: int,
+    y: np.ndarray,
+    sigma: np.ndarray,
+    record: Record,
+    trail: np.ndarray,
+    largest: float,
+    least: float,
+) -> tuple[int, int, float]:
+    n, p, k, c, work = shape.n, shape.p, shape.k, shape.d + 1, record.work
+    begin(shape, stepper, layout, unit, record, least)
+    step, mean = local(shape, work, 0, n, 2 * (n + k)), local(shape, work, 1, n, c)
+    noise, v = local(shape, work, 2, n, n), local(shape, work, 3, 1, c)
+    pivots, left = local(shape, work, 4, 1, n), local(shape, work, 5, 1, n)
+    outputs, shift = local(shape, work, 6, p, n + k + 1), local(shape, work, 7, n, c)
+    # Row 0 is a reading, the next n rows the state and the last n the old z, if it is tracked.
+    # Column 0 is an innovation, the next n columns the new z and the last n the remainder.
+    X = local(shape, work, 8, 1 + (2 * n if len(trail) else n), 1 + 2 * n)
+    assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))
+    assign(mean, view(record.means, 0, n, c))
+    cholesky(at(view(record.covariances, 0, n, n), 0, 0, n, n), noise, pivots, left)
+    assign(view(record.covariances, 0, n, n), noise)
+    clear(step)
+
+    first, current = layout.bounds[unit], np.nan
+    for i in range(first, layout.bounds[unit + 1]):
+        row, entry = layout.order[i], i - first + 1
+        h = -1.0 if i == first else layout.steps[i]
+        if h != current:
+            current = h
+            status = discretise(shape, stepper, layout.leads, unit, h, step)
+            if status != OK:
+                return status, row * p, 0.0
+            cholesky(at(step, 0, n, n, n), noise, pivots, left)
+        predict_mean(shape, stepper, layout, i, i == first, step, mean, work)
+        clear(X)
+        carry(shape, stepper, step, view(record.covariances, entry - 1, n, n), at(X, 1, 1, n, n))
+        assign(at(X, 1, 1 + n, n, n), noise)
+        for j in range(1 + n, len(X)):
+            X[j, j - n] = 1.0
+        triangulate(X, 1, n)
+
+        gains, residuals = view(record.gains, entry, p, n + 1), view(record.residuals, entry, p, c)
+        clear(gains)
+        clear(residuals)
+        clear(shift)
+        for o in range(p):
+            if np.isnan(y[row, o]):
+                continue
+            residual(shape, outputs, o, layout.inputs, row, y[row, o], mean, v)
+            sd = _read(shape, outputs, o, sigma[row if len(sigma) > 1 else 0, o], X, work)
+            if sd == 0:
+                if shape.d > 0 and least == 0:
+                    return _RETRY, 0, 0.0
+                if not abs(v[0, 0]) <= AGREEMENT * largest:
+                    return CONTRADICTION, row * p + o, v[0, 0]
+                continue
+            gains[o, n] = 1.0 / sd**2
+            if not 0 < gains[o, n] < np.inf:
+                return OVERFLOW, row * p + o, 0.0
+            add(at(gains, o, 0, 1, n), 1.0 / sd, at(X, 1, 0, n, 1).T)
+            add_product(mean, 1.0, at(gains, o, 0, 1, n).T, v)
+            assign(at(residuals, o, 0, 1, c), v)
+            if len(trail):
+                add_product(shift, 1.0 / sd, at(X, 1 + n, 0, n, 1), v)
+        for j in range(n):
+            if not np.isfinite(mean[j, 0] + _spread(X, n, 1 + j)):
+                return OVERFLOW, row * p, 0.0
+
+        assign(view(record.means, entry, n, c), mean)
+        assign(view(record.covariances, entry, n, n), at(X, 1, 1, n, n))
+        record.slots[entry] = entry
+        if len(trail):
+            back = view(trail, entry, n, 2 * n + c)
+            assign(at(back, 0, 0, n, 2 * n), at(X, 1 + n, 1, n, 2 * n))
+            assign(at(back, 0, 2 * n, n, c), shift)
+    return OK, 0, 0.0
+
+
+@inner
+def root_filter(
+    shape: Shape,
+    stepper: Stepper,
+    layout: Layout,
+    unit: int,
+    y: np.ndarray,
+    sigma: np.ndarray,
+    record: Record,
+    trail: np.ndarray,
+) -> tuple[int, int, float]:
+    """Filter one unit into `record`, and unless `trail` is empty, write ``[J | E | b]`` to it.
+
+    Returns a status, the flat index in `y` of any failure, and the size of a contradiction. An
+    exact reading that the earlier ones already imply is passed over.
+    """
+    largest = 0.0
+    for o in range(shape.p):
+        largest = max(largest, abs(stepper.theta[shape.n + o, shape.n + shape.k]))
+        for i in range(layout.bounds[unit], layout.bounds[unit + 1]):
+            if abs(y[layout.order[i], o]) > largest:
+                largest = abs(y[layout.order[i], o])
+    least = 0.0
+    while True:
+        report = _run(shape, stepper, layout, unit, y, sigma, record, trail, largest, least)
+        if report[0] != _RETRY:
+            return report
+        least = largest**2 if largest**2 > 0 else 1.0

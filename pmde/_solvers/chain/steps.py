@@ -1,0 +1,357 @@
+"""Exact discretisation of a step of any length, and its reverse pass.
+
+A step is the matrix ``[A | Q | Γ0 | Γ1]``, for x' = Ax + Γ0·level + Γ1·change + N(0, Q). A short
+step is a Taylor series, whose terms are computed once for each set of coefficients; a long one is
+a short one composed with itself. Nothing is subtracted, inverted or diagonalised, so tiny steps,
+long gaps, repeated roots and singular F all keep their accuracy. A stationary start is a step of
+infinite length.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmde._solvers.chain.system import (
+    FLAT,
+    IMPULSE,
+    KIND,
+    OK,
+    OVERFLOW,
+    SIZE,
+    STATIONARY,
+    STEP,
+    UNSTABLE,
+    WHITE,
+    Layout,
+    Shape,
+    extent,
+    theta_columns,
+)
+from pmde._solvers.jit import allocating, inline, inner
+from pmde._solvers.small import (
+    add,
+    add_product,
+    assign,
+    clear,
+    local,
+    multiply,
+    rescale,
+    spread_series,
+    sum_series,
+    view,
+)
+from pmde._solvers.small import window as at
+
+LEVELS = 128  # the most compositions in one step
+# A mode that outlives this many doublings is 1e14 times slower than the fastest, and rounding
+# can no longer tell it from an undamped one.
+SETTLING = 56
+
+
+class Stepper(NamedTuple):
+    """One unit's coefficients, their Taylor series, and the tape of the latest step."""
+
+    blocks: np.ndarray
+    theta: np.ndarray
+    gtheta: np.ndarray
+    series: np.ndarray
+    gseries: np.ndarray
+    base: np.ndarray  # for each block, the step length that its series is scaled to
+    fraction: np.ndarray  # for each block, the share of `base` at which the series was summed
+    depth: np.ndarray  # for each block, the number of compositions on the tape
+    tape: np.ndarray
+    single: np.ndarray  # for each composition: it added one discrete step, rather than doubled
+    work: np.ndarray
+    stride: int  # rows of `series` for each block
+    longest: float
+
+
+@allocating
+def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
+    """Allocate a `Stepper` for any unit of `layout`."""
+    count, w, longest = shape.blocks + 0, 0, 0.0
+    for b in range(count):
+        w = max(w, blocks[b, SIZE])
+        for unit in range(len(layout.leads)):
+            longest = max(longest, layout.leads[unit, b])
+    for h in layout.steps:
+        if h > longest:
+            longest = h
+    size, stride = 2 * w * (w + shape.k), _terms(shape, w)
+    rows, columns = shape.n + shape.p, theta_columns(shape)
+    return Stepper(
+        blocks,
+        np.zeros((rows, columns)),
+        np.zeros((rows, columns)),
+        np.empty((count * stride, size)),
+        np.zeros((count * stride, size)),
+        np.empty(count),
+        np.empty(count),
+        np.empty(count, np.int64),
+        np.empty((count * LEVELS, size)),
+        np.empty(count * LEVELS, np.int64),
+        np.empty((4, size)),
+        stride,
+        longest if longest > 0 else 1.0,
+    )
+
+
+@inline
+def _terms(shape: Shape, w: int) -> int:
+    # The smallest entry of Q starts at power 2w − 1, and 17 more terms reach rounding error.
+    return 1 if shape.hold == STEP else 2 * w + 16
+
+
+@inline
+def _rate(shape: Shape, stepper: Stepper, b: int) -> float:
+    """A measure of F's fastest rate that ignores the states' units: max tr(|F|ʲ)^(1/j)."""
+    lo, w = extent(shape, stepper.blocks, b)
+    size = local(shape, stepper.work, 0, w, w)
+    power = local(shape, stepper.work, 1, w, w)
+    previous = local(shape, stepper.work, 2, w, w)
+    for i in range(w):
+        for j in range(w):
+            size[i, j] = abs(stepper.theta[lo + i, lo + j])
+    assign(power, size)
+    rate = 0.0
+    for j in range(w):
+        trace = 0.0
+        for i in range(w):
+            trace += power[i, i]
+        rate = max(rate, trace ** (1.0 / (j + 1)))
+        assign(previous, power)
+        multiply(power, previous, size)
+    return rate
+
+
+@inner
+def expand(shape: Shape, stepper: Stepper) -> None:
+    """Compute the series of every block from `stepper.theta`. Term j has power j + 1."""
+    n, k, theta = shape.n, shape.k, stepper.theta
+    for b in range(shape.blocks):
+        lo, w = extent(shape, stepper.blocks, b)
+        base = 1.0
+        if shape.hold != STEP and stepper.blocks[b, KIND] != WHITE:
+            rate = _rate(shape, stepper, b)
+            base = 0.5 / rate if rate > 0 else stepper.longest
+        stepper.base[b] = base
+        F, G = at(theta, lo, lo, w, w), at(theta, lo, n + k + 1, w, shape.g)
+        term = local(shape, stepper.work, 0, w, 2 * (w + k))
+        clear(term)
+        add(at(term, 0, 0, w, w), base, F)
+        add_product(at(term, 0, w, w, w), base, G, G.T)
+        if shape.hold != IMPULSE:
+            add(at(term, 0, 2 * w, w, k), base, at(theta, lo, n, w, k))
+            add(at(term, 0, 2 * w + k, w, k), base / 2, at(theta, lo, n, w, k))
+        following = local(shape, stepper.work, 1, w, 2 * (w + k))
+        for j in range(_terms(shape, w)):
+            assign(view(stepper.series, b * stepper.stride + j, w, 2 * (w + k)), term)
+            multiply(following, F, term)
+            rescale(following, base / (j + 2))
+            assign(term, following)
+            add(at(term, 0, w, w, w), 1.0, at(following, 0, w, w, w).T)
+            rescale(at(term, 0, 2 * w + k, w, k), (j + 2) / (j + 3))
+
+
+@inner
+def expand_reverse(shape: Shape, stepper: Stepper) -> None:
+    """Move the gradient in `stepper.gseries` to `stepper.gtheta`."""
+    n, k, theta, gtheta = shape.n, shape.k, stepper.theta, stepper.gtheta
+    for b in range(shape.blocks):
+        lo, w = extent(shape, stepper.blocks, b)
+        base, columns = stepper.base[b], 2 * (w + k)
+        g = local(shape, stepper.work, 0, w, columns)
+        later = local(shape, stepper.work, 1, w, columns)
+        gF = local(shape, stepper.work, 2, w, w)
+        clear(later)
+        clear(gF)
+        for j in range(_terms(shape, w) - 1, -1, -1):
+            row = b * stepper.stride + j
+            add_product(gF, base / (j + 2), later, view(stepper.series, row, w, columns).T)
+            assign(g, view(stepper.gseries, row, w, columns))
+            clear(view(stepper.gseries, row, w, columns))
+            add_product(g, base / (j + 2), at(theta, lo, lo, w, w).T, later)
+            assign(later, g)
+            add(at(later, 0, w, w, w), 1.0, at(g, 0, w, w, w).T)
+            rescale(at(later, 0, 2 * w + k, w, k), (j + 1) / (j + 2))
+        add(gF, base, at(later, 0, 0, w, w))
+        add(at(gtheta, lo, lo, w, w), 1.0, gF)
+        G = at(theta, lo, n + k + 1, w, shape.g)
+        add_product(at(gtheta, lo, n + k + 1, w, shape.g), base, at(later, 0, w, w, w), G)
+        if shape.hold != IMPULSE:
+            add(at(gtheta, lo, n, w, k), base, at(later, 0, 2 * w, w, k))
+            add(at(gtheta, lo, n, w, k), base, at(later, 0, 2 * w + k, w, k))
+
+
+@inline
+def _compose(shape: Shape, stepper: Stepper, b: int, now: np.ndarray, single: bool) -> None:
+    """Follow the step `now` by one discrete step, or else by itself."""
+    w, k = extent(shape, stepper.blocks, b)[1], shape.k
+    later = local(shape, stepper.work, 1, w, 2 * (w + k))
+    moved = local(shape, stepper.work, 2, w, 2 * (w + k))
+    if single:
+        assign(later, view(stepper.series, b * stepper.stride, w, 2 * (w + k)))
+    else:
+        assign(later, now)
+    A = at(later, 0, 0, w, w)
+    multiply(moved, A, at(now, 0, 0, w, 2 * (w + k)))
+    assign(at(now, 0, 0, w, w), at(moved, 0, 0, w, w))
+    assign(at(now, 0, w, w, w + 2 * k), at(later, 0, w, w, w + 2 * k))
+    add_product(at(now, 0, w, w, w), 1.0, at(moved, 0, w, w, w), A.T)
+    add(at(now, 0, 2 * w, w, 2 * k), 1.0, at(moved, 0, 2 * w, w, 2 * k))
+    add(at(now, 0, 2 * w + k, w, k), 1.0, at(later, 0, 2 * w, w, k))
+    rescale(at(now, 0, 2 * w + k, w, k), 0.5)
+
+
+@inline
+def _advance(
+    shape: Shape, stepper: Stepper, b: int, length: float, now: np.ndarray, flat: int
+) -> int:
+    """Write block `b`'s step of positive `length` to `now`."""
+    w = extent(shape, stepper.blocks, b)[1]
+    columns, first, endless = 2 * (w + shape.k), b * stepper.stride, length == np.inf
+    # A's diagonal less one. Squaring A itself would round a slow mode's decay away.
+    excess = local(shape, stepper.work, 3, 1, w)
+    doublings, count = 0, 0
+    if shape.hold == STEP:
+        assign(now, view(stepper.series, first, w, columns))
+        count = 0 if endless else int(length)
+        while count >> (doublings + 1):
+            doublings += 1
+    else:
+        x = 1.0 if endless else length / stepper.base[b]
+        while x > 1 and doublings < LEVELS:
+            x, doublings = 0.5 * x, doublings + 1
+        if not x <= 1:
+            return OVERFLOW
+        stepper.fraction[b] = x
+        sum_series(now, stepper.series, first, _terms(shape, w), x)
+        for i in range(w):
+            excess[0, i] = now[i, i]
+            now[i, i] += 1.0
+    if endless:
+        doublings = SETTLING
+
+    level, single = b * LEVELS, False
+    while doublings > 0 or single:
+        assign(view(stepper.tape, level, w, columns), now)
+        stepper.single[level] = single
+        level += 1
+        if shape.hold != STEP:
+            for i in range(w):
+                excess[0, i] *= 2.0 + excess[0, i]
+                for j in range(w):
+                    if j != i:
+                        excess[0, i] += now[i, j] * now[j, i]
+        _compose(shape, stepper, b, now, single)
+        if shape.hold != STEP:
+            for i in range(w):
+                near_one = abs(excess[0, i]) < 0.5
+                now[i, i] = 1.0 + excess[0, i] if near_one else now[i, i]
+                excess[0, i] = excess[0, i] if near_one else now[i, i] - 1.0
+        if single:
+            single = False
+        else:
+            doublings -= 1
+            single = count > 0 and (count >> doublings) & 1 == 1
+        if endless:
+            left = 0.0
+            for i in range(w):
+                for j in range(w):
+                    left += abs(now[i, j]) if min(i, j) >= flat else 0.0
+            if left < 1e-100:
+                endless, doublings = False, 0
+    stepper.depth[b] = level - b * LEVELS
+    return UNSTABLE if endless else OK
+
+
+@inline
+def _isolate_flat(step: np.ndarray, w: int, k: int, flat: int) -> None:
+    """Zero all that ties the first `flat` states to anything in a block's opening step."""
+    for i in range(w):
+        for j in range(2 * (w + k)):
+            if i < flat or j < flat or w <= j < w + flat:
+                step[i, j] = 0.0
+
+
+@inline
+def discretise(
+    shape: Shape, stepper: Stepper, leads: np.ndarray, unit: int, h: float, step: np.ndarray
+) -> int:
+    """Write the step of length `h` to the diagonal blocks of `step`, which is n × 2(n + k).
+
+    A negative `h` asks for the opening step, from the start to the first row of `unit`.
+    """
+    n, k = shape.n, shape.k
+    for b in range(shape.blocks):
+        lo, w = extent(shape, stepper.blocks, b)
+        kind, flat, length = stepper.blocks[b, KIND], stepper.blocks[b, FLAT], h
+        if h < 0:
+            length = np.inf if kind == STATIONARY else leads[unit, b]
+        now = local(shape, stepper.work, 0, w, 2 * (w + k))
+        stepper.depth[b] = -1
+        if kind == WHITE:
+            assign(now, view(stepper.series, b * stepper.stride, w, 2 * (w + k)))
+            stepper.depth[b] = 0
+        elif length == 0:
+            clear(now)
+            for i in range(w):
+                now[i, i] = 1.0
+        else:
+            status = _advance(shape, stepper, b, length, now, flat)
+            if status != OK:
+                return status
+        if shape.hold == IMPULSE:
+            assign(at(now, 0, 2 * w, w, k), at(stepper.theta, lo, n, w, k))
+        if shape.d > 0 and h < 0:
+            _isolate_flat(now, w, k, flat)
+            for i in range(flat):
+                now[i, i] = 1.0
+        assign(at(step, lo, lo, w, w), at(now, 0, 0, w, w))
+        assign(at(step, lo, n + lo, w, w), at(now, 0, w, w, w))
+        assign(at(step, lo, 2 * n, w, 2 * k), at(now, 0, 2 * w, w, 2 * k))
+    return OK
+
+
+@inline
+def discretise_reverse(shape: Shape, stepper: Stepper, opening: bool, gstep: np.ndarray) -> None:
+    """Pass the gradient for the latest step on to the series. Its Q part must be symmetric."""
+    n, k = shape.n, shape.k
+    for b in range(shape.blocks):
+        lo, w = extent(shape, stepper.blocks, b)
+        columns, first = 2 * (w + k), b * stepper.stride
+        g = local(shape, stepper.work, 0, w, columns)
+        assign(at(g, 0, 0, w, w), at(gstep, lo, lo, w, w))
+        assign(at(g, 0, w, w, w), at(gstep, lo, n + lo, w, w))
+        assign(at(g, 0, 2 * w, w, 2 * k), at(gstep, lo, 2 * n, w, 2 * k))
+        if shape.d > 0 and opening:
+            _isolate_flat(g, w, k, stepper.blocks[b, FLAT])
+        if shape.hold == IMPULSE:
+            add(at(stepper.gtheta, lo, n, w, k), 1.0, at(g, 0, 2 * w, w, k))
+        if stepper.depth[b] < 0:
+            continue
+
+        gmoved = local(shape, stepper.work, 1, w, columns)
+        glater = local(shape, stepper.work, 2, w, columns)
+        for level in range(b * LEVELS + stepper.depth[b] - 1, b * LEVELS - 1, -1):
+            single = shape.hold == STEP and stepper.single[level] != 0
+            earlier = view(stepper.tape, level, w, columns)
+            A = at(view(stepper.series, first, w, columns) if single else earlier, 0, 0, w, w)
+            rescale(at(g, 0, 2 * w + k, w, k), 0.5)
+            assign(gmoved, g)
+            multiply(at(gmoved, 0, w, w, w), at(g, 0, w, w, w), A)
+            assign(glater, g)
+            add(at(glater, 0, 2 * w, w, k), 1.0, at(g, 0, 2 * w + k, w, k))
+            gA = at(glater, 0, 0, w, w)
+            multiply(gA, gmoved, earlier.T)
+            add_product(gA, 1.0, at(gmoved, 0, w, w, w), at(earlier, 0, w, w, w))
+            multiply(g, A.T, gmoved)
+            if single:
+                add(view(stepper.gseries, first, w, columns), 1.0, glater)
+            else:
+                add(g, 1.0, glater)
+
+        if shape.hold == STEP or stepper.blocks[b, KIND] == WHITE:
+            add(view(stepper.gseries, first, w, columns), 1.0, g)
+        else:
+            spread_series(g, stepper.gseries, first, _terms(shape, w), stepper.fraction[b])

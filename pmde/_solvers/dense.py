@@ -1,0 +1,127 @@
+"""The closed-form kernel, and Gaussian-process regression on dense matrices.
+
+This is the yardstick for the fast solvers, so it shares no arithmetic with them. Regression takes
+cubic time.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+
+@dataclass(frozen=True)
+class Equation:
+    """dx = (Fx + Bu) dt + G dW, or xᵢ = Fxᵢ₋₁ + Buᵢ + Gεᵢ, with output Cx + Du.
+
+    The first `flat` states start diffuse. The others start stationary, or else with the covariance
+    factor `scale`. The arrays may lead with batch axes, but not for the functions here.
+    """
+
+    F: np.ndarray
+    G: np.ndarray
+    B: np.ndarray
+    C: np.ndarray
+    D: np.ndarray
+    scale: np.ndarray
+    flat: int
+    stationary: bool
+    discrete: bool
+
+
+def _transition(equation: Equation, h: float) -> tuple[np.ndarray, np.ndarray]:
+    """The state's propagator over the time `h`, and the covariance that the noise adds."""
+    F, W, n = equation.F, equation.G @ equation.G.T, len(equation.F)
+    if equation.discrete:
+        power = np.linalg.matrix_power(
+            np.block([[np.kron(F, F), W.reshape(-1, 1)], [np.zeros(n * n), 1.0]]), round(h)
+        )
+        return np.linalg.matrix_power(F, round(h)), power[:-1, -1].reshape(n, n)
+    # Van Loan's block exponential holds exp(−Fh), so it is safe on a short step only.
+    balanced, (units, _) = linalg.matrix_balance(F * h, permute=False, separate=True)
+    halvings = max(0, np.frexp(np.abs(balanced).sum(axis=0).max())[1])
+    short, W = balanced / 2.0**halvings, W / np.outer(units, units) * h / 2.0**halvings
+    size = np.abs(W).max() or 1.0
+    both = linalg.expm(np.block([[short, W / size], [np.zeros((n, n)), -short.T]]))
+    A = both[:n, :n]
+    Q = size * both[:n, n:] @ A.T
+    for _ in range(halvings):
+        A, Q = A @ A, A @ Q @ A.T + Q
+    return A * units[:, None] / units, Q * np.outer(units, units)
+
+
+def _start_covariance(equation: Equation) -> np.ndarray:
+    if not equation.stationary:
+        return equation.scale @ equation.scale.T
+    P, rest = np.zeros_like(equation.F), slice(equation.flat, None)
+    F, (units, _) = linalg.matrix_balance(equation.F[rest, rest], permute=False, separate=True)
+    G = equation.G[rest] / units[:, None]
+    if equation.discrete:
+        P[rest, rest] = linalg.solve_discrete_lyapunov(F, G @ G.T)
+    else:
+        P[rest, rest] = linalg.solve_continuous_lyapunov(F, -G @ G.T)
+    P[rest, rest] *= np.outer(units, units)
+    return P
+
+
+def _propagate(
+    equation: Equation, grid: np.ndarray, origin: float
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    lengths, index = np.unique(np.diff(grid, prepend=origin), return_inverse=True)
+    distinct = [_transition(equation, h) for h in lengths]
+    return [distinct[i] for i in index]
+
+
+def covariance(equation: Equation, t: np.ndarray, s: np.ndarray, origin: float) -> np.ndarray:
+    """Cov(f(t), f(s)) = C·A(t − s)·P(s)·Cᵀ for t ≥ s, with outputs varying fastest."""
+    C, (p, n) = equation.C, equation.C.shape
+    grid = np.union1d(t, s)
+    steps, P, variances = _propagate(equation, grid, origin), _start_covariance(equation), []
+    for A, Q in steps:
+        P = A @ P @ A.T + Q
+        variances.append(P)
+
+    def after(late: np.ndarray, early: np.ndarray) -> np.ndarray:
+        """The covariances where `late` ≥ `early`, and zero elsewhere."""
+        (late, rows), (early, columns) = (np.unique(x, return_inverse=True) for x in (late, early))
+        K, cross = np.zeros((len(late), len(early), p, p)), np.zeros((len(early), n, p))
+        i = j = 0
+        for time, (A, _), P in zip(grid, steps, variances, strict=True):
+            cross[:j] = A @ cross[:j]
+            if j < len(early) and early[j] == time:
+                cross[j], j = P @ C.T, j + 1
+            if i < len(late) and late[i] == time:
+                K[i, :j], i = C @ cross[:j], i + 1
+        return K[np.ix_(rows, columns)]
+
+    later = (t[:, None] >= s)[:, :, None, None]
+    K = np.where(later, after(t, s), after(s, t).transpose(1, 0, 3, 2))
+    return K.transpose(0, 2, 1, 3).reshape(len(t) * p, len(s) * p)
+
+
+def flat_directions(equation: Equation, t: np.ndarray, origin: float) -> np.ndarray:
+    """The output's response to each diffuse state, one column each."""
+    grid, rows = np.unique(t, return_inverse=True)
+    states, responses = np.eye(len(equation.F))[:, : equation.flat], []
+    for A, _ in _propagate(equation, grid, origin):
+        states = A @ states
+        responses.append(equation.C @ states)
+    return np.array(responses)[rows].reshape(len(t) * len(equation.C), equation.flat)
+
+
+def regress(
+    K: np.ndarray, H: np.ndarray, seen: np.ndarray, y: np.ndarray, errors: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Condition f ~ N(Hβ, K), with density 1 on β, on y = f[seen] + N(0, errors).
+
+    Returns the log density of `y`, and the mean and covariance of all of f.
+    """
+    L = linalg.cholesky(K[np.ix_(seen, seen)] + errors, lower=True)
+    white, cross, basis = (linalg.solve_triangular(L, x, lower=True) for x in (y, K[seen], H[seen]))
+    Q, R = np.linalg.qr(basis)
+    along = Q.T @ white
+    rest = white - Q @ along
+    free = np.linalg.solve(R.T, (H - cross.T @ basis).T)
+    logs = np.log(np.diag(L)).sum() + np.log(np.abs(np.diag(R))).sum()
+    density = -0.5 * (rest @ rest + (len(y) - H.shape[1]) * np.log(2 * np.pi)) - logs
+    return float(density), cross.T @ white + free.T @ along, K - cross.T @ cross + free.T @ free

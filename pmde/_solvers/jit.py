@@ -1,0 +1,81 @@
+"""How the solvers are compiled, cached and called."""
+
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+# Numba checks only the file that defines a function for changes, not the files of its callees.
+FINGERPRINT = sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+).hexdigest()[:12]
+
+# Division by zero gives inf, as in NumPy: an exception would abort a sampler.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+INNER = {"no_cpython_wrapper": True, "_nrt": False, **_OPTIONS}
+
+#: A function, called from compiled code only, that may allocate.
+allocating = numba.njit(no_cpython_wrapper=True, _nrt=True, **_OPTIONS)
+#: A function, called from compiled code only, that neither allocates nor counts references.
+inner = numba.njit(**INNER)
+#: An `inner` function that is merged into its caller.
+inline = numba.njit(forceinline=True, **INNER)
+
+
+class Kernel:
+    """A compiled entry point that takes a named tuple of sizes, then arrays.
+
+    One general build serves every size. A *fixed* build has the sizes as compile-time constants,
+    which unrolls its small loops; it takes some seconds to compile and is kept on disk.
+
+    Parameters
+    ----------
+    function
+        The Python source of the kernel.
+    arguments
+        One word for each array: ``f`` or ``i`` for float64 or int64, then its number of axes.
+    """
+
+    def __init__(self, function: Callable[..., Any], arguments: str) -> None:
+        self.name = function.__name__
+        self.dtypes = [{"f": "float64", "i": "int64"}[word[0]] for word in arguments.split()]
+        self.ndims = [int(word[1]) for word in arguments.split()]
+        function.__qualname__ += f"_{FINGERPRINT}"
+        self._dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        self._builds: dict[tuple[int, ...] | None, Any] = {}
+
+    def build(self, sizes: tuple[int, ...], fixed: bool = False) -> Any:
+        """Return Numba's compile result, compiling or loading it on first use."""
+        key = sizes if fixed else None
+        if key not in self._builds:
+            constants = types.NamedTuple([types.literal(int(size)) for size in sizes], type(sizes))
+            signature = (
+                constants if fixed else numba.typeof(sizes),
+                *(
+                    types.Array(getattr(types, dtype), ndim, "C", readonly=True)
+                    for dtype, ndim in zip(self.dtypes, self.ndims, strict=True)
+                ),
+            )
+            self._dispatcher.compile(signature)
+            self._builds[key] = self._dispatcher.overloads[signature]
+        return self._builds[key]
+
+    def __call__(self, sizes: tuple[int, ...], *arrays: Any, fixed: bool = False) -> Any:
+        ready = [np.ascontiguousarray(a, t) for a, t in zip(arrays, self.dtypes, strict=True)]
+        if [array.ndim for array in ready] != self.ndims:
+            raise TypeError(f"{self.name} takes arrays with {self.ndims} axes")
+        return self.build(sizes, fixed).entry_point(sizes, *ready)
+
+
+def kernel(arguments: str) -> Callable[[Callable[..., Any]], Kernel]:
+    """Decorate a function as a `Kernel`."""
+    return lambda function: Kernel(function, arguments)
+
+
+def is_fixed(sizes: Any) -> bool:
+    """Whether the Numba type of a tuple of sizes belongs to a fixed build."""
+    return isinstance(sizes[0], types.Literal)
