@@ -1,0 +1,1 @@
+"""What users write equations with: coefficients and the operator algebra."""

@@ -1,0 +1,136 @@
+"""The algebra of linear operators."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from pmde._equations.values import Value, is_symbolic, read_value
+
+
+class Expression:
+    """A linear operator, built from `D` and coefficients with ``+ - * / **``.
+
+    It is kept as written. What its symbols and coefficients stand for is settled by the process
+    that receives it.
+    """
+
+    # Make NumPy and pandas hand `array * D` over, rather than multiply entry by entry.
+    __array_ufunc__ = None
+    __pandas_priority__ = 5000
+
+    def __add__(self, other: Any) -> "Expression":
+        return Sum(self, as_operator(other))
+
+    def __radd__(self, other: Any) -> "Expression":
+        return Sum(as_operator(other), self)
+
+    def __neg__(self) -> "Expression":
+        return -1 * self
+
+    def __pos__(self) -> "Expression":
+        return self
+
+    def __sub__(self, other: Any) -> "Expression":
+        return self + -as_operator(other)
+
+    def __rsub__(self, other: Any) -> "Expression":
+        return as_operator(other) + -self
+
+    def __mul__(self, other: Any) -> "Expression":
+        return Product(self, as_operator(other))
+
+    def __rmul__(self, other: Any) -> "Expression":
+        return Product(as_operator(other), self)
+
+    def __truediv__(self, other: Any) -> "Expression":
+        divisor = as_operator(other)
+        if not isinstance(divisor, Coefficient):
+            raise TypeError(
+                "An operator cannot be divided by an operator. For a ratio, pass the numerator "
+                "as output= to ODE."
+            )
+        value = divisor.value
+        if not is_symbolic(value.data) and (value.data == 0).any():
+            raise ZeroDivisionError("An operator is divided by zero. Check the divisor.")
+        return self * Coefficient(Value(value.name, 1 / value.data, value.shape, value.labels))
+
+    def __pow__(self, power: Any) -> "Expression":
+        whole = isinstance(power, Integral) or (isinstance(power, float) and power.is_integer())
+        if not whole or power < 0:
+            raise ValueError(
+                f"An operator's power must be a whole number from 0 up, not {power!r}. Fractional "
+                "and random orders have no sparse precision; compare whole orders instead."
+            )
+        if power <= 1:
+            return self if power else as_operator(1)
+        half = self ** (power // 2)
+        return half * half * self if power % 2 else half * half
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Derivative(Expression):
+    """The derivative in time."""
+
+    def __repr__(self) -> str:
+        return "D"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Coefficient(Expression):
+    """A multiple of the identity."""
+
+    value: Value
+
+    def __repr__(self) -> str:
+        data = self.value.data
+        return str(data) if is_symbolic(data) or self.value.ndim else f"{float(data):g}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sum(Expression):
+    """Two operators added."""
+
+    left: Expression
+    right: Expression
+
+    def __repr__(self) -> str:
+        return f"({self.left!r} + {self.right!r})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Product(Expression):
+    """`right` applied first, then `left`."""
+
+    left: Expression
+    right: Expression
+
+    def __repr__(self) -> str:
+        return f"{self.left!r} * {self.right!r}"
+
+
+D = Derivative()
+
+
+def as_operator(x: Any, name: str = "A coefficient of the operator") -> Expression:
+    """Read a coefficient c as the operator c·I."""
+    return x if isinstance(x, Expression) else Coefficient(read_value(name, x))
+
+
+def polynomial(operator: Expression, bind: Callable[[Value], Any]) -> dict[int, Any]:
+    """Multiply an operator in time out, to its coefficient for each power of `D`."""
+    if isinstance(operator, Coefficient):
+        return {0: bind(operator.value)}
+    if not isinstance(operator, Sum | Product):
+        return {1: bind(_ONE)}
+    left, right = polynomial(operator.left, bind), polynomial(operator.right, bind)
+    terms = [*left.items(), *right.items()]
+    if isinstance(operator, Product):
+        terms = [(i + j, a * b) for i, a in left.items() for j, b in right.items()]
+    total: dict[int, Any] = {}
+    for power, term in terms:
+        total[power] = total[power] + term if power in total else term
+    return total
+
+
+_ONE = read_value("D", 1)

@@ -1,0 +1,128 @@
+"""Reading numbers, arrays and PyMC variables as users hand them over."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+import xarray as xr
+from pymc.pytensorf import resolve_shapes, rvs_in_graph
+from pytensor.compile import Mode
+from pytensor.graph import Constant, Variable
+
+#: Evaluates a small graph at once, where compiling it would take seconds.
+INTERPRETED = Mode(linker="py", optimizer=None)
+
+
+def is_symbolic(x: Any) -> bool:
+    """Whether `x` is a PyMC or PyTensor variable."""
+    return isinstance(x, Variable)
+
+
+def list_rows(bad: np.ndarray) -> str:
+    """Name the first rows in which `bad` holds, counting from 0."""
+    rows = np.flatnonzero(np.reshape(bad, (len(bad), -1)).any(axis=1))
+    more = f" and {len(rows) - 5} more" if len(rows) > 5 else ""
+    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:5]))}{more}"
+
+
+def where(bad: np.ndarray) -> str:
+    """`list_rows` as the end of a clause, which is empty for a scalar."""
+    return f" in {list_rows(bad)}" if np.ndim(bad) else ""
+
+
+def current(name: str, raw: Any) -> Any:
+    """The present value of `pm.Data` or an expression of it. Anything else comes back as it is."""
+    if not is_symbolic(raw):
+        return raw
+    if rvs_in_graph(raw):
+        raise TypeError(f"{name} depends on a random variable, but must be data. Pass numbers.")
+    return raw.eval(mode=INTERPRETED)
+
+
+def to_array(name: str, raw: Any) -> np.ndarray:
+    """`raw` as an array of its own type, with NaN or None for masked entries."""
+    if isinstance(raw, np.ma.MaskedArray):
+        return np.where(raw.mask, np.nan if raw.dtype.kind == "f" else None, raw.data)
+    try:
+        return np.asarray(raw)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of unequal lengths. Make it rectangular.") from error
+
+
+def to_floats(name: str, raw: Any, *, missing: bool = False) -> np.ndarray:
+    """A float64 copy of `raw`. Infinities are refused, and NaN too unless `missing`."""
+    array = to_array(name, raw)
+    if array.dtype.kind not in "fiub":
+        absent = np.asarray(pd.isna(array))
+        numeric = np.frompyfunc(lambda x: isinstance(x, Real | Decimal | np.bool_), 1, 1)
+        bad = ~absent & ~(np.asarray(numeric(array), bool) & (array.dtype.kind == "O"))
+        if bad.any():
+            # In a text column, point at the entry that kept it from being read as numbers.
+            parsed = pd.to_numeric(array.astype(str).ravel(), errors="coerce")
+            culprits = bad & np.isnan(parsed).reshape(bad.shape)
+            bad = culprits if culprits.any() else bad
+            raise TypeError(
+                f"{name} must hold real numbers, but has {array[bad].tolist()[0]!r}{where(bad)}. "
+                "Convert it first, for instance with pd.to_numeric."
+            )
+        array = np.where(absent, np.nan, array)
+    array = np.array(array, dtype=np.float64, order="C")
+    if np.isinf(array).any():
+        remedy = "Use NaN for a missing value." if missing else "Give finite numbers."
+        raise ValueError(f"{name} is infinite{where(np.isinf(array))}. {remedy}")
+    if not missing and np.isnan(array).any():
+        raise ValueError(
+            f"{name} is NaN or missing{where(np.isnan(array))}. Only y may have missing values: "
+            "fill these in, or drop the rows."
+        )
+    return array
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """One argument: a private copy of its numbers, or a variable."""
+
+    name: str
+    data: Any
+    shape: tuple[int, ...]
+    labels: pd.Index | None  # along the first axis
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+
+def read_value(name: str, raw: Any, *, missing: bool = False) -> Value:
+    """Read a coefficient."""
+    if isinstance(raw, list | tuple) and any(map(is_symbolic, raw)):
+        raw = pt.stack(raw)
+    if isinstance(raw, Constant):
+        raw = raw.data
+    if is_symbolic(raw):
+        data = pt.as_tensor(raw, allow_xtensor_conversion=True).astype("float64")
+        shape = data.type.shape
+        if None in shape:
+            lengths = resolve_shapes(list(data.shape))
+            shape = tuple(int(length.eval(mode=INTERPRETED)) for length in lengths)
+        return Value(name, data, shape, None)
+    labels = None
+    if isinstance(raw, pd.Series | pd.DataFrame):
+        labels = raw.index
+    elif isinstance(raw, xr.DataArray) and raw.ndim:
+        labels = raw.indexes.get(raw.dims[0])
+    array = to_floats(name, raw, missing=missing)
+    return Value(name, array, array.shape, labels)
+
+
+def check_deviation(value: Value) -> None:
+    """Refuse a negative standard deviation."""
+    if not is_symbolic(value.data) and (value.data < 0).any():
+        raise ValueError(
+            f"{value.name} is negative{where(value.data < 0)}, but it is a standard deviation. "
+            "Give zero or more."
+        )

@@ -1,0 +1,121 @@
+"""A compiled kernel as a PyTensor Op."""
+
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, ClassVar
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytensor.tensor as pt
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.graph import Apply, Op
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+
+from pmde._solvers.jit import FINGERPRINT, Kernel
+
+# PyTensor's cache key knows nothing of an Op's code, so this stands in for it.
+_SOURCES = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_VERSION = int(sha256(b"".join(_SOURCES) + FINGERPRINT.encode()).hexdigest()[:15], 16)
+
+
+def link(kernel: Kernel, sizes: tuple[int, ...], fixed: bool = False) -> Any:
+    """Return a Numba intrinsic that calls `kernel` on a tuple of arrays.
+
+    An ordinary call would copy the kernel into the caller and optimise it again, for every model
+    and at every level of PyTensor's wrappers. This one goes through a named symbol.
+    """
+    build = kernel.build(sizes, fixed)
+    signature = build.signature
+    symbol = "_".join(["pmde", kernel.name, FINGERPRINT, *map(str, sizes if fixed else ())])
+    llvm.add_symbol(symbol, build.library.get_pointer_to_function(build.fndesc.llvm_func_name))
+
+    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        constants = [context.get_constant(types.int64, size) for size in sizes]
+        operands, copies = [context.make_tuple(builder, signature.args[0], constants)], []
+        for kind, array in zip(
+            call.args[0], cgutils.unpack_tuple(builder, arguments[0]), strict=True
+        ):
+            if kind.layout != "C":
+                packed = kind.copy(layout="C", readonly=False)
+                array = context.compile_internal(builder, lambda a: a.copy(), packed(kind), [array])
+                copies.append((packed, array))
+            operands.append(array)
+        convention, returns = context.call_conv, signature.return_type
+        function = cgutils.get_or_insert_function(
+            builder.module, convention.get_function_type(returns, signature.args), symbol
+        )
+        status, result = convention.call_function(
+            builder, function, returns, signature.args, operands
+        )
+        for copy in copies:
+            context.nrt.decref(builder, *copy)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return result
+
+    return intrinsic(lambda _, arrays: (signature.return_type(arrays), generate))
+
+
+class KernelOp(Op):
+    """Calls `kernel` with fixed sizes. Subclasses give the results' types and the gradient."""
+
+    __props__: tuple[str, ...] = ("sizes",)
+    kernel: ClassVar[Kernel]
+    #: One word for each result, as for the kernel's arguments.
+    results: ClassVar[str]
+
+    def __init__(self, sizes: tuple[int, ...]) -> None:
+        self.sizes = sizes
+        super().__init__()
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+    def make_node(self, *arrays: Any) -> Any:
+        inputs = [
+            pt.as_tensor(array, ndim=ndim).astype(dtype)
+            for array, ndim, dtype in zip(
+                arrays, self.kernel.ndims, self.kernel.dtypes, strict=True
+            )
+        ]
+        outputs = [
+            pt.tensor(dtype="float64" if word[0] == "f" else "int64", shape=(None,) * int(word[1]))
+            for word in self.results.split()
+        ]
+        return Apply(self, inputs, outputs)
+
+    def perform(self, node: Any, inputs: Sequence[np.ndarray], outputs: Any) -> None:
+        for cell, result in zip(outputs, self.kernel(self.sizes, *inputs), strict=True):
+            cell[0] = result
+
+    def native(self) -> Callable[..., Any]:
+        """The function that Numba compiles for this Op."""
+        call = link(self.kernel, self.sizes)
+        if len(self.results.split()) == 1:
+            return lambda *arrays: call(arrays)[0]
+        return lambda *arrays: call(arrays)
+
+    def gradients(self, inputs: Sequence[Any], known: dict[int, Any]) -> list[Any]:
+        """The result of `pullback` from the gradients at some positions. The rest are data."""
+        return [
+            pt.specify_shape(known[i], x.type.shape)
+            if i in known
+            else grad_not_implemented(self, i, x)
+            for i, x in enumerate(inputs)
+        ]
+
+
+def is_used(cotangent: Any) -> bool:
+    """Whether the cost depends on the output that `cotangent` belongs to."""
+    return not isinstance(cotangent.type, DisconnectedType)
+
+
+@register_funcify_default_op_cache_key(KernelOp)
+def _compile(op: KernelOp, node: Any, **kwargs: Any) -> tuple[Any, int]:
+    body = op.native()
+    body.__name__ = op.kernel.name
+    return numba_njit(body), _VERSION

@@ -1,0 +1,136 @@
+"""A system laid out for the chain solver, whose coefficients are numbers or symbols."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pmde._ops.chain import Smooth, Transitions, Unfold
+from pmde._solvers.chain.system import (
+    FIRST,
+    FLAT,
+    KIND,
+    OK,
+    SIZE,
+    STATIONARY,
+    STEP,
+    Layout,
+    Shape,
+)
+from pmde._solvers.dense import Equation
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """The first arguments of every chain kernel; `pmde._solvers.chain.system` has the format."""
+
+    shape: Shape
+    values: Any  # (1 or units, entries)
+    slots: np.ndarray
+    blocks: np.ndarray
+    owners: np.ndarray  # the block that each entry belongs to
+
+    @property
+    def columns(self) -> int:
+        """The number of columns of theta."""
+        return self.shape.n + self.shape.k + 1 + 2 * self.shape.g
+
+    @property
+    def flat(self) -> np.ndarray:
+        """The diffuse states."""
+        return np.concatenate([b[FIRST] + np.arange(b[FLAT]) for b in self.blocks])
+
+    def at(self, values: Any) -> "System":
+        """The same system with other coefficients."""
+        return replace(self, values=values)
+
+    def arguments(self, layout: Layout) -> tuple[Any, ...]:
+        """What a kernel takes after the sizes."""
+        return (self.values, self.slots, self.blocks, *layout)
+
+    def states(self, blocks: list[int]) -> np.ndarray:
+        """The states of some blocks."""
+        return np.concatenate([b[FIRST] + np.arange(b[SIZE]) for b in self.blocks[blocks]])
+
+    def equation(self, block: int, unit: Any = 0) -> Equation:
+        """One block's dense matrices, from numbers; `unit` may be a slice."""
+        n, p, k, _, g, *_ = self.shape
+        values, own = self.values[unit], self.owners == block
+        theta = np.zeros((*values.shape[:-1], (n + p) * self.columns))
+        theta[..., self.slots[own]] = values[..., own]
+        theta = theta.reshape(*values.shape[:-1], n + p, self.columns)
+        first, size, flat, kind = self.blocks[block, [FIRST, SIZE, FLAT, KIND]]
+        states = slice(first, first + size)
+        top, bottom = theta[..., states, :], theta[..., n:, :]
+        return Equation(
+            F=top[..., states],
+            G=top[..., n + k + 1 : n + k + 1 + g],
+            B=top[..., n : n + k],
+            C=bottom[..., states],
+            D=bottom[..., n : n + k],
+            scale=top[..., n + k + 1 + g :],
+            flat=int(flat),
+            stationary=bool(kind == STATIONARY),
+            discrete=self.shape.hold == STEP,
+        )
+
+    def output(
+        self, states: Any, inputs: Any, codes: Any, blocks: list[int], centred: bool = False
+    ) -> Any:
+        """The sum of Cx + Du + mean over some blocks, for `states` of shape (..., rows, n).
+
+        With `centred`, Cx alone.
+        """
+        n, p, k, *_ = self.shape
+        xp = np if all(isinstance(x, np.ndarray) for x in (self.values, states, inputs)) else pt
+        outputs, columns = np.divmod(self.slots - n * self.columns, self.columns)
+        totals = [xp.zeros_like(states[..., 0])] * p
+        values = self.values if xp is np else pt.as_tensor(self.values)
+        shared = (values.shape if xp is np else values.type.shape)[0] == 1
+        for j in np.flatnonzero((outputs >= 0) & np.isin(self.owners, blocks)):
+            weight, column = values[0 if shared else codes, j], columns[j]
+            if column < n:
+                totals[outputs[j]] = totals[outputs[j]] + weight * states[..., column]
+            elif not centred:
+                term = weight * inputs[:, column - n] if column < n + k else weight
+                totals[outputs[j]] = totals[outputs[j]] + term
+        return xp.stack(totals, axis=-1)
+
+    def seen_whole(self) -> "System":
+        """The system whose outputs are its states."""
+        n, units = self.shape.n, self.values.shape[0]
+        xp = np if isinstance(self.values, np.ndarray) else pt
+        kept = np.flatnonzero(self.slots < n * self.columns)
+        return System(
+            self.shape._replace(p=n),
+            xp.concatenate([self.values[:, kept], xp.ones((units, n), dtype="float64")], axis=1),
+            np.append(self.slots[kept], n * self.columns + np.arange(n) * (self.columns + 1)),
+            self.blocks,
+            np.append(self.owners[kept], np.repeat(range(len(self.blocks)), self.blocks[:, SIZE])),
+        )
+
+    def transitions(self, layout: Layout) -> tuple[Any, Any]:
+        """The symbolic map into each row, and whether the coefficients are possible."""
+        report, moves = Transitions(self.shape)(*self.arguments(layout))
+        return moves, pt.eq(report[0], OK)
+
+    def unfold(self, layout: Layout, moves: Any, z: Any, flat: Any) -> Any:
+        """Symbolic states from standard normals and the diffuse states, (units with rows, d)."""
+        if self.shape.d:
+            z = z[openings(layout)[:, None], self.flat].set(flat)
+        return Unfold(self.shape)(layout.order, moves, z)
+
+    def draw(self, layout: Layout, y: Any, sigma: Any, z: Any, flat: Any) -> Any:
+        """Symbolic states given the readings, from normals of shape (rows, n) and (units, d)."""
+        wanted = np.zeros(2, np.int64)
+        paths = Smooth(self.shape)(*self.arguments(layout), y, sigma, wanted, z[None], flat[None])
+        return paths[3][0]
+
+
+def openings(layout: Layout) -> Any:
+    """The first row of each unit that has rows."""
+    starts = layout.bounds[:-1]
+    if isinstance(starts, np.ndarray):
+        return layout.order[starts[starts < layout.bounds[1:]]]
+    return layout.order[starts[pt.lt(starts, layout.bounds[1:]).nonzero()[0]]]

@@ -1,0 +1,1 @@
+"""Processes and their posteriors, and the reading of users' data."""

@@ -1,0 +1,97 @@
+"""One term of a sum as a block of states, and blocks packed into a system for the solver."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pmde._equations.matrices import Entries
+from pmde._equations.values import Value, is_symbolic
+from pmde._ops.system import System
+from pmde._solvers.chain.system import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The sizes and non-zero entries of a block; `pmde._solvers.chain.system` names the parts."""
+
+    n: int
+    p: int
+    k: int
+    kind: int
+    flat: int = 0
+    parts: dict[str, list[Entries]] = field(default_factory=dict)
+
+    def is_symbolic(self, part: str) -> bool:
+        """Whether a matrix holds a variable."""
+        return any(is_symbolic(entries.data) for entries in self.parts.get(part, []))
+
+
+def pack(blocks: list[Block], hold: int) -> System:
+    """Lay blocks with equally many outputs out side by side."""
+    sizes = [block.n for block in blocks]
+    n, p, k = sum(sizes), blocks[0].p, max(block.k for block in blocks)
+    factors = [e for block in blocks for part in ("G", "S0") for e in block.parts.get(part, [])]
+    g = max((int(entries.columns.max()) + 1 for entries in factors), default=1)
+    firsts = np.cumsum([0, *sizes[:-1]])
+
+    pieces = []
+    for owner, (block, first) in enumerate(zip(blocks, firsts, strict=True)):
+        corners = {
+            "F": (first, first),
+            "B": (first, n),
+            "m0": (first, n + k),
+            "G": (first, n + k + 1),
+            "S0": (first, n + k + 1 + g),
+            "C": (n, first),
+            "D": (n, n),
+            "mean": (n, n + k),
+        }
+        for part, (top, left) in corners.items():
+            for rows, columns, data in block.parts.get(part, []):
+                slots = (top + rows) * (n + k + 1 + 2 * g) + left + columns
+                if not is_symbolic(data):
+                    slots, data = slots[data.any(axis=0)], data[:, data.any(axis=0)]
+                pieces.append((slots, np.full(len(slots), owner), data))
+
+    # The numbers go first, as one array, to keep the graph small.
+    pieces.sort(key=lambda piece: is_symbolic(piece[2]))
+    slots, owners, columns = zip(*pieces, strict=True)
+    units = max(x.type.shape[0] if is_symbolic(x) else len(x) for x in columns)
+    numbers = [np.broadcast_to(x, (units, x.shape[1])) for x in columns if not is_symbolic(x)]
+    values = np.hstack([np.empty((units, 0)), *numbers])
+    if symbols := columns[len(numbers) :]:
+        spread = [pt.broadcast_to(x, (units, x.type.shape[1])) for x in symbols]
+        values = pt.concatenate([values, *spread], axis=1)
+
+    width = sizes[0] if len(set(sizes)) == 1 else 0
+    shape = Shape(n, p, k, sum(block.flat for block in blocks), g, len(blocks), width, hold)
+    table = np.array([[f, b.n, b.flat, b.kind] for f, b in zip(firsts, blocks, strict=True)])
+    return System(shape, values, np.concatenate(slots), table, np.concatenate(owners))
+
+
+class Sketch:
+    """Binds coefficients before there are data, to learn a process's structure.
+
+    A variable, or numbers that differ by unit, stands in as arbitrary numbers: what is zero or
+    singular in the sketch is so whatever their values.
+    """
+
+    def __init__(self) -> None:
+        self.per_unit: list[Value] = []
+        self._stand_ins: dict[tuple[int, tuple[int, ...]], np.ndarray] = {}
+        self._rng = np.random.default_rng(0)
+
+    def __call__(self, value: Value, per_unit: bool) -> Any:
+        if per_unit and value not in self.per_unit:
+            self.per_unit.append(value)
+        shape = (1, *value.shape[per_unit:])
+        arbitrary = self._stand_ins.setdefault(
+            (id(value.data), shape), self._rng.uniform(0.5, 1.5, shape)
+        )
+        if is_symbolic(value.data):
+            return arbitrary
+        if not per_unit:
+            return value.data[None]
+        return np.where((value.data == value.data[0]).all(axis=0), value.data[0], arbitrary)

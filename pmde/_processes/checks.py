@@ -1,0 +1,60 @@
+"""Each reading against its prediction from the other readings, or from the earlier ones."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pmde._equations.values import list_rows
+from pmde._processes.draws import Draws
+from pmde._processes.fit import Fit
+from pmde._solvers.chain.likelihood import likelihood
+from pmde._solvers.chain.system import OK
+
+
+def log_density(z: Any, precision: Any) -> Any:
+    """The normal log density of a residual that is `z` standard deviations."""
+    return 0.5 * (np.log(precision / (2 * np.pi)) - z**2)
+
+
+def leave_one_out(fit: Fit, draws: Draws, name: str, show: bool) -> xr.Dataset:
+    """For each entry present, its standardised residual `z` and `precision` given all others."""
+    layout, present = fit.problem.layout(), ~np.isnan(fit.readings.y)
+    z, precision = np.empty((2, draws.size, present.sum()))
+    for i, case in enumerate(fit.cases(draws, show=show)):
+        arguments = (*case.system.arguments(layout), case.y, case.sigma, [True])
+        status, _, _, gy, _, diagonal = likelihood(case.system.shape, *arguments)
+        if status[0] != OK:
+            fit.solve(layout, case)  # which knows the unit and the row
+            fit.problem.check_status(status[0], 0, case.note)
+        if (alone := present & ~(diagonal > 0)).any():
+            raise ValueError(
+                f"y in {list_rows(alone)} has no leave-one-out density: it alone pins a diffuse "
+                f"state, or it repeats an exact reading. Pass a Start, or drop the row.{case.note}"
+            )
+        precision[i] = diagonal[present]
+        z[i] = -gy[present] / np.sqrt(precision[i])
+
+    dim, rows, (row, output) = f"{name}_entry", fit.problem.rows, present.nonzero()
+    labels = {"row": row}
+    if present.shape[1] > 1:
+        labels["output"] = np.asarray(fit.readings.outputs)[output]
+    if rows.units.labels is not None:
+        labels["unit"] = np.array(rows.units.labels.astype(str), dtype=str)[rows.codes[row]]
+    coords = {f"{name}_{key}": (dim, values) for key, values in labels.items()}
+    dims, shape = [*draws.coords, dim], (*draws.shape, -1)
+    return xr.Dataset(
+        {"z": (dims, z.reshape(shape)), "precision": (dims, precision.reshape(shape))},
+        {**draws.coords, dim: np.arange(len(row)), **coords},
+    )
+
+
+def one_step(fit: Fit, draws: Draws, show: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each reading's standardised residual and precision given the earlier ones; else NaN."""
+    layout, (rows, p) = fit.problem.layout(), fit.readings.y.shape
+    ahead = np.empty((draws.size, rows, 2 * p))
+    for i, case in enumerate(fit.cases(draws, show=show)):
+        ahead[i, layout.order] = fit.solve(layout, case, ahead=True)[1]
+    residual, precision = np.split(ahead.reshape(*draws.shape, rows, 2 * p), 2, axis=-1)
+    precision = np.where(precision > 0, precision, np.nan)
+    return residual * np.sqrt(precision), precision

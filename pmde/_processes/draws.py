@@ -1,0 +1,172 @@
+"""Running over the draws of a posterior."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import clone_get_equiv
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RNGConsumerOp
+from rich.console import Console
+from rich.progress import track
+
+from pmde._equations.values import INTERPRETED, is_symbolic
+from pmde._processes.units import Units
+
+
+def _is_random(variable: Any) -> bool:
+    return variable.owner is not None and isinstance(variable.owner.op, RNGConsumerOp)
+
+
+def _roots(outputs: Sequence[Any], stop: Any) -> list[Any]:
+    """The nearest ancestors of `outputs` for which `stop` holds."""
+    stops = {variable for variable in ancestors(outputs) if stop(variable)}
+    return [variable for variable in ancestors(outputs, blockers=stops) if variable in stops]
+
+
+def freeze(x: Any) -> Any:
+    """`x` with today's values in place of `pm.Data`, down to the random variables."""
+    if not is_symbolic(x):
+        return x
+    roots = _roots([x], lambda v: _is_random(v) or isinstance(v, SharedVariable))
+    shared = [root for root in roots if isinstance(root, SharedVariable)]
+    if not shared:
+        return x
+    memo = {root: pt.constant(root.get_value()) for root in shared}
+    return clone_get_equiv(roots, [x], copy_inputs=False, copy_orphans=False, memo=memo)[x]
+
+
+def progress(items: Sequence[Any], description: str, show: bool) -> Iterator[Any]:
+    """Yield `items`, with a progress bar once that has taken a second."""
+    deadline = time.monotonic() + 1.0
+    for done, item in enumerate(items):
+        if show and time.monotonic() > deadline:
+            yield from track(
+                items[done:], description, console=Console(stderr=True), transient=True
+            )
+            return
+        yield item
+
+
+def _as_dataset(idata: Any) -> xr.Dataset:
+    if isinstance(idata, xr.DataTree):
+        if "posterior" not in idata.children and not idata.data_vars:
+            raise ValueError(
+                f"idata has no posterior group, only {list(idata.children)}. Pass the result of "
+                "pm.sample, or one group, such as idata.prior."
+            )
+        idata = (idata["posterior"] if "posterior" in idata.children else idata).to_dataset()
+    if not isinstance(idata, xr.Dataset):
+        raise TypeError(
+            f"idata is a {type(idata).__name__}. Pass the result of pm.sample or pm.find_MAP, or a "
+            "dict from the variables' names to values."
+        )
+    if "sample" in idata.dims:
+        idata = idata.drop_vars(["sample", "chain", "draw"], errors="ignore")
+        idata = idata.rename_dims(sample="draw")
+    return idata.expand_dims([dim for dim in ("chain", "draw") if dim not in idata.dims])
+
+
+class Draws:
+    """The parameter values that a method runs over: many, a point, or none at all."""
+
+    def __init__(self, idata: Any) -> None:
+        is_point = isinstance(idata, Mapping) and not isinstance(idata, xr.Dataset | xr.DataTree)
+        self._source: Any = idata if is_point else {} if idata is None else _as_dataset(idata)
+        #: The coordinates of chain and draw; empty for a point or plain numbers.
+        self.coords: dict[str, Any] = {}
+        if isinstance(self._source, xr.Dataset):
+            self.coords = {dim: self._source[dim].values for dim in ("chain", "draw")}
+        self.shape = tuple(len(labels) for labels in self.coords.values())
+        self.size = int(np.prod(self.shape))
+        if self.size == 0:
+            raise ValueError("idata holds no draws. Check the selection that produced it.")
+
+    def dim_labels(self) -> dict[str, pd.Index]:
+        """The labels along the posterior's dimensions."""
+        return dict(self._source.indexes) if self.coords else {}
+
+    def choose(self, draws: int | None, rng: np.random.Generator) -> tuple[np.ndarray, dict]:
+        """The parameter draw behind each path, and the paths' coordinates."""
+        if draws is None:
+            return np.arange(self.size), self.coords or {"chain": [0], "draw": [0]}
+        if not isinstance(draws, Integral) or draws < 1:
+            raise ValueError(f"draws must be a whole number from 1 up, not {draws!r}.")
+        return np.resize(rng.permutation(self.size), draws), {"chain": [0], "draw": range(draws)}
+
+    def _column(self, variable: Any, units: Units) -> np.ndarray:
+        """A variable's values, one row for each draw."""
+        values = self._source[variable.name]
+        if self.coords:
+            if units.dim in values.indexes:
+                assert units.labels is not None
+                if absent := units.labels.difference(values.indexes[units.dim]).tolist():
+                    raise ValueError(
+                        f"idata has no {variable.name} for the units {absent[:5]}. Pass the draws "
+                        "of this model, with all its units."
+                    )
+                values = values.sel({units.dim: np.asarray(units.labels)})
+            values = values.transpose("chain", "draw", ...)
+        values = np.asarray(values, variable.dtype)
+        shape, wanted = values.shape[len(self.shape) :], variable.type.shape
+        if len(shape) != len(wanted) or any(
+            b not in (a, None) for a, b in zip(shape, wanted, strict=True)
+        ):
+            raise ValueError(
+                f"idata holds {variable.name} with shape {shape}, which does not fit the model's "
+                "variable. Pass the draws of this model."
+            )
+        return values.reshape(self.size, *shape)
+
+    def evaluate(
+        self,
+        outputs: Sequence[Any],
+        units: Units,
+        index: Sequence[int] | np.ndarray | None = None,
+        *,
+        rng: np.random.Generator | None = None,
+        show: bool = True,
+    ) -> Iterator[list[np.ndarray]]:
+        """Yield `outputs` as arrays, for each draw in `index`.
+
+        With `rng`, a random variable that the draws lack is drawn, given its parents.
+        """
+        symbols = [x for x in outputs if is_symbolic(x)]
+        inputs = _roots(symbols, _is_random)
+        if any(variable.name not in self._source for variable in inputs):
+            inputs = _roots(
+                symbols,
+                lambda v: (v.owner and v.name in self._source) or (rng is None and _is_random(v)),
+            )
+        if absent := [
+            str(v.name or "an unnamed one") for v in inputs if v.name not in self._source
+        ]:
+            raise ValueError(
+                f"The random variables {absent} have no values in idata. Pass idata= from "
+                "pm.sample or pm.find_MAP on this model, or build the process from plain numbers."
+            )
+        columns = [self._column(variable, units) for variable in inputs]
+        function = symbols and pm.compile(
+            inputs,
+            symbols,
+            random_seed=None if rng is None else int(rng.integers(2**32)),
+            mode=INTERPRETED,
+            on_unused_input="ignore",
+        )
+        for i in progress(range(self.size) if index is None else list(index), "Solving", show):
+            results = iter(function(*(column[i, ...] for column in columns)) if function else ())
+            yield [next(results) if is_symbolic(x) else x for x in outputs]
+
+    def describe(self, i: int) -> str:
+        """A draw as a note on an error."""
+        if not self.coords:
+            return ""
+        chain, draw = np.unravel_index(i, self.shape)
+        return f" This is at chain {self.coords['chain'][chain]}, draw {self.coords['draw'][draw]}."

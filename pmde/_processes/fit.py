@@ -1,0 +1,97 @@
+"""A problem with its readings, solved draw by draw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pmde._ops.system import System
+from pmde._processes.draws import Draws, freeze
+from pmde._processes.problem import Problem
+from pmde._processes.readings import Readings
+from pmde._solvers.chain.smoother import smooth
+from pmde._solvers.chain.system import CONTRADICTION, OK, Layout
+
+
+class Case(NamedTuple):
+    """The numbers of one parameter draw."""
+
+    system: System
+    y: np.ndarray  # less the offset
+    sigma: np.ndarray
+    extras: list[np.ndarray]
+    note: str
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Readings at the rows `kept` of the data; any further rows of the problem have none."""
+
+    problem: Problem
+    readings: Readings
+    kept: np.ndarray
+
+    @classmethod
+    def frozen(cls, problem: Problem, readings: Readings) -> "Fit":
+        """A fit that later calls of `pm.set_data` leave as it is."""
+        system = problem.system.at(freeze(problem.system.values))
+        readings = replace(readings, sigma=freeze(readings.sigma), offset=freeze(readings.offset))
+        return cls(replace(problem, system=system, live=None), readings, np.arange(len(readings.y)))
+
+    def padded(self, y: Any, sigma: Any) -> tuple[Any, Any]:
+        """Numeric or symbolic `y` and `sigma` for all the problem's rows."""
+
+        def pad(x: Any, value: float) -> Any:
+            filler = np.full((len(self.problem.rows) - len(self.kept), p), value)
+            return (np if isinstance(x, np.ndarray) else pt).concatenate([x[self.kept], filler])
+
+        p = y.shape[1] if isinstance(y, np.ndarray) else y.type.shape[1]
+        return pad(y, np.nan), pad(sigma, 0.0) if self.readings.sigma_by_row else sigma
+
+    def cases(self, draws: Draws, extras: tuple[Any, ...] = (), **options: Any) -> Iterator[Case]:
+        """Yield each draw's numbers; `options` go to `Draws.evaluate`."""
+        system, readings = self.problem.system, self.readings
+        outputs = [system.values, readings.sigma, readings.offset, *extras]
+        index = options.get("index", range(draws.size))
+        evaluated = draws.evaluate(outputs, self.problem.rows.units, **options)
+        for (values, sigma, offset, *rest), i in zip(evaluated, index, strict=True):
+            y, sigma = self.padded(readings.y - offset, sigma)
+            present = ~np.isnan(readings.y)
+            if not np.isfinite(values).all() or (present & ~np.isfinite(offset)).any():
+                problem = "A coefficient or the offset is not finite"
+            elif (~np.isnan(y) & ~(sigma >= 0)).any():
+                problem = "sigma is negative or NaN"
+            else:
+                yield Case(system.at(values), y, sigma, rest, draws.describe(i))
+                continue
+            raise ValueError(f"{problem}. Check the priors and idata.{draws.describe(i)}")
+
+    def solve(
+        self,
+        layout: Layout,
+        case: Case,
+        *,
+        ahead: bool = False,
+        moments: bool = False,
+        paths: int = 0,
+        rng: Any = None,
+    ) -> tuple[np.ndarray, ...]:
+        """Return the results of `smooth`, or raise."""
+        (n, p, _, d, *_), rows = case.system.shape, len(layout.order)
+        draw = rng.standard_normal if paths else np.empty
+        normals = draw((paths, rows, n)), draw((paths, len(layout.leads), d))
+        arguments = case.system.arguments(layout)
+        results = smooth(
+            case.system.shape, *arguments, case.y, case.sigma, [ahead, moments], *normals
+        )
+        status, _, unit, index, size = results[0]
+        if status != OK:
+            reading = ""
+            if status == CONTRADICTION:
+                row, output = self.kept[int(index) // p], int(index) % p
+                value = self.readings.y[row, output]
+                reading = f"row {row} reads {value:.10g} where {value - size:.10g} is certain"
+            self.problem.check_status(status, unit, case.note, reading)
+        return results

@@ -1,0 +1,105 @@
+"""Figures of a fit and of its innovations."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import stats
+
+MOST_PANELS = 36
+
+
+def panels(count: int, ax: Any, columns: int = 1, **options: Any) -> np.ndarray:
+    """`count` axes: those that the user gave, or a new grid."""
+    if ax is not None:
+        axes = np.ravel(ax)
+        if len(axes) < count:
+            raise ValueError(f"ax holds {len(axes)} axes for {count} panels. Pass one for each.")
+        return axes[:count]
+    if count > MOST_PANELS:
+        raise ValueError(
+            f"The figure would have {count} panels, and the limit is {MOST_PANELS}. Pick some "
+            "with unit=, or pass your own axes as ax."
+        )
+    rows = -(-count // columns)
+    size = (max(8, 3.2 * columns), max(3.6, 2.4 * rows))
+    grid = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False, **options)
+    for spare in grid[1].flat[count:]:
+        spare.remove()
+    return grid[1].ravel()[:count]
+
+
+def _abscissa(times: pd.Index, time_unit: pd.Timedelta | None) -> tuple[Any, str]:
+    if isinstance(times, pd.TimedeltaIndex):
+        return times / time_unit, f"time (unit: {time_unit})"
+    return times, "time"
+
+
+def _long(array: Any) -> xr.DataArray:
+    """A result with dims (row, column), and a `unit` for every row."""
+    array = array if array.ndim == 2 else array.expand_dims(column=[None], axis=1)
+    return array if "unit" in array.coords else array.assign_coords(unit=array.time.isnull())
+
+
+def plot_fit(
+    prediction: xr.Dataset, data: xr.DataArray | None, label: str, time_unit: Any, ax: Any
+) -> Any:
+    """Draw the mean, bands of one and two standard deviations, and any data."""
+    mean, sd = _long(prediction["mean"]), _long(prediction["sd"])
+    units, (row, last) = pd.unique(mean.unit.values), mean.dims
+    width, several = mean.shape[1], "unit" in prediction.coords
+    across = width if len(units) > 1 and width > 1 else int(np.ceil(np.sqrt(len(units))))
+    axes = panels(len(units) * width, ax, across)
+    for axis, (u, column) in zip(axes, np.ndindex(len(units), width), strict=True):
+        own = {row: mean.unit.values == units[u], last: column}
+        centre, spread = mean.isel(own).sortby("time"), sd.isel(own).sortby("time")
+        t, caption = _abscissa(centre.time.to_index(), time_unit)
+        for k in (2, 1):
+            band = (centre - k * spread).values, (centre + k * spread).values
+            axis.fill_between(t, *band, color="C0", alpha=0.4 / (k + 1), lw=0, label=f"± {k} sd")
+        axis.plot(t, centre.values, color="C0", lw=1.2, label="mean")
+        if data is not None:
+            points = _long(data)[_long(data).unit.values == units[u], column]
+            t = _abscissa(points.time.to_index(), time_unit)[0]
+            size = 4 if len(t) < 400 else 1.5
+            axis.plot(t, points.values, ".", color="k", ms=size, label="data")
+        text = label if last == "column" else f"{label}, {last} {mean[last].values[column]}"
+        axis.set_xlabel(caption)
+        axis.set_ylabel(text, parse_math=False)
+        if several:
+            axis.set_title(str(units[u]), parse_math=False)
+    axes[0].legend(loc="best", fontsize="small", ncols=2, frameon=False)
+    return axes[0] if len(axes) == 1 else axes
+
+
+def plot_innovations(
+    z: xr.DataArray, order: np.ndarray, codes: np.ndarray, time_unit: Any, ax: Any
+) -> np.ndarray:
+    """Draw innovations against time, their autocorrelation within units, and normal quantiles."""
+    z = _long(z)
+    axes = panels(3 * z.shape[1], ax, 3).reshape(-1, 3)
+    t, caption = _abscissa(z.time.to_index(), time_unit)
+    for column, (series, lags, quantiles) in enumerate(axes):
+        values = z.values[:, column]
+        series.axhspan(-2, 2, color="C0", alpha=0.15, lw=0)
+        series.plot(t, values, ".", color="k", ms=3)
+        series.set_xlabel(caption)
+        name = z[z.dims[1]].values[column]
+        text = "standardised innovation" + ("" if name is None else f", {name}")
+        series.set_ylabel(text, parse_math=False)
+
+        present = order[~np.isnan(values[order])]
+        x, owner = values[present], codes[present]
+        for lag in range(1, min(21, np.bincount(owner, minlength=1).max())):
+            products = (x[lag:] * x[:-lag])[owner[lag:] == owner[:-lag]]
+            limit = 2 / np.sqrt(len(products))
+            lags.bar(lag, 2 * limit, 1, -limit, color="C0", alpha=0.15)
+            lags.vlines(lag, 0, products.mean() / np.mean(x**2), color="k")
+        lags.set(xlabel="lag, in readings", ylabel="autocorrelation")
+
+        quantiles.axline((0, 0), slope=1, color="C0")
+        quantiles.plot(stats.norm.ppf((np.arange(len(x)) + 0.5) / len(x)), np.sort(x), "k.", ms=3)
+        quantiles.set(xlabel="normal quantile", ylabel="sorted innovation")
+    return axes

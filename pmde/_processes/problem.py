@@ -1,0 +1,127 @@
+"""A process bound to rows: everything the solver needs but the readings."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pmde._equations.values import list_rows
+from pmde._ops.chain import Pace
+from pmde._ops.system import System
+from pmde._processes.rows import Rows
+from pmde._solvers.chain.pace import pace
+from pmde._solvers.chain.system import (
+    CONTRADICTION,
+    OK,
+    UNPINNED,
+    UNSTABLE,
+    Layout,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A system and its rows."""
+
+    system: System
+    rows: Rows
+    names: tuple[str | None, ...]  # of the terms; a block beyond them holds correlated errors
+    origins: np.ndarray  # (units, blocks): each `Start.time`, or NaN
+    given: np.ndarray  # which blocks have a `Start`
+    gapless: bool  # discrete inputs drive the state, so every step needs a row
+    live: tuple[Any, Any, Any] | None = None  # times, codes and inputs that follow `pm.Data`
+
+    @property
+    def terms(self) -> list[int]:
+        """The blocks of the process itself."""
+        return list(range(len(self.names)))
+
+    def layout(self) -> Layout:
+        """The layout of the rows as they were read."""
+        rows, order = self.rows, self.rows.order()
+        arrays = rows.times, rows.codes, rows.inputs, self.origins, [np.inf]
+        return Layout(order, *pace(self.system.shape, order, *arrays), rows.inputs)
+
+    def model_layout(self) -> tuple[Layout, Any]:
+        """The layout and the unit codes for a model's graph."""
+        if self.live is None:
+            return self.layout(), self.rows.codes
+        times, codes, inputs = self.live
+        order = pt.argsort(times, kind="stable")
+        if len(self.rows.units) > 1:
+            order = order[pt.argsort(codes[order], kind="stable")]
+        longest = np.array([1.0 if self.gapless else np.inf])
+        arrays = Pace(self.system.shape)(order, times, codes, inputs, self.origins, longest)
+        return Layout(order, *arrays, inputs), codes
+
+    def check_start(self, name: str, rows: Rows) -> None:
+        """Refuse `rows` that come before a `Start`."""
+        starts = np.where(np.isnan(self.origins), self.rows.earliest()[:, None], self.origins)
+        early = rows.times < starts[:, self.given].max(axis=1, initial=-np.inf)[rows.codes]
+        if early.any():
+            raise ValueError(
+                f"{name} is before the Start in {list_rows(early)}, where the process is not "
+                "defined. Drop those rows, or start earlier with Start(..., time=...)."
+            )
+
+    def check_gaps(self, name: str, skip: int = 0) -> None:
+        """Refuse a skipped step, which would have no input, in the rows from `skip` on."""
+        if not self.gapless:
+            return
+        rows, previous = self.rows, self.rows.previous()
+        starts = np.fmin.reduce(self.origins, axis=1)[rows.codes]
+        gaps = rows.times - np.where(previous < 0, starts, rows.times[previous]) > 1
+        if skip:  # before the fitted rows, the first input is known to hold
+            gaps &= rows.times > rows[np.arange(skip)].earliest()[rows.codes]
+        if gaps[skip:].any():
+            raise ValueError(
+                f"{name} skips steps before {list_rows(gaps[skip:])}, but with B every step needs "
+                "its inputs. Add a row for each step; its y may be NaN."
+            )
+
+    def extend(self, at: Any, unit: Any, inputs: Any) -> tuple["Problem", np.ndarray]:
+        """Return the problem with new rows last, and the old rows that it keeps for their units."""
+        new = self.rows.select(at, unit)
+        self.check_start("at", new)
+        new = self.rows.with_inputs(new, inputs, self.system.shape.hold)
+        kept = np.flatnonzero(np.isin(self.rows.codes, new.codes))
+        extended = replace(self, rows=self.rows[kept] + new, live=None)
+        extended.rows.check_inputs(skip=len(kept))
+        extended.check_gaps("at", skip=len(kept))
+        return extended, kept
+
+    def blocks_of(self, component: Any) -> list[int]:
+        """The blocks that `component` picks."""
+        if component is None:
+            return self.terms
+        if isinstance(component, int | np.integer) and -len(self.names) <= component < len(
+            self.names
+        ):
+            return [self.terms[component]]
+        if isinstance(component, str) and self.names.count(component) == 1:
+            return [self.names.index(component)]
+        raise ValueError(
+            f"component={component!r} does not pick one term of the sum, whose names are "
+            f"{list(self.names)}. Give a name that occurs once, or a position."
+        )
+
+    def check_status(self, status: int, unit: int, note: str = "", reading: str = "") -> None:
+        """Turn a kernel's failure into an error."""
+        if status == OK:
+            return
+        whose = self.rows.units.name(int(unit))
+        message = {
+            UNSTABLE: f"The equation is not stable{whose}, so it has no stationary start. Keep its "
+            "coefficients stable, or pass start='diffuse' or a Start.",
+            UNPINNED: f"y does not pin down the {self.system.shape.d} diffuse states{whose}: there "
+            "are too few readings, or the outputs do not see them all. Add readings, or pass a "
+            "Start.",
+            CONTRADICTION: f"y is impossible{whose}: {reading}, with sigma 0 and no process noise "
+            "to explain it. Give sigma or noise a positive value.",
+        }.get(
+            int(status),
+            f"The state or its variance leaves the range of floating point{whose}. Check the "
+            "coefficients and their unit of time: an unstable equation overflows over a long gap.",
+        )
+        raise ValueError(message + note)

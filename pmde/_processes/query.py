@@ -1,0 +1,155 @@
+"""Predictions from a fit: moments, paths, and a draw as a model variable."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+
+from pmde._equations.values import is_symbolic
+from pmde._ops.system import System
+from pmde._processes.draws import Draws
+from pmde._processes.fit import Fit
+from pmde._processes.readings import check_new_variable, read_by_row, read_sigma
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """What a prediction asks for."""
+
+    fit: Fit
+    index: np.ndarray  # the rows asked for, among the fit's
+    blocks: list[int]
+    states: bool
+    offset: Any
+    noise: Any  # the standard deviation of errors to add
+
+    @classmethod
+    def read(
+        cls,
+        fit: Fit,
+        at: Any,
+        states: bool = False,
+        component: Any = None,
+        pred_noise: Any = False,
+        offset: Any = 0,
+        inputs: Any = None,
+        unit: Any = None,
+    ) -> "Query":
+        """Read the arguments that `Posterior.predict` documents."""
+        problem, readings = fit.problem, fit.readings
+        blocks, index = problem.blocks_of(component), np.arange(len(problem.rows))
+        if at is not None:
+            extended, kept = problem.extend(at, unit, inputs)
+            fit, index = Fit(extended, readings, kept), np.arange(len(kept), len(extended.rows))
+        elif inputs is not None:
+            raise ValueError("inputs is given without at. Give the times that its rows belong to.")
+        elif unit is not None:
+            one = np.ndim(unit) == 0
+            codes = problem.rows.select(
+                problem.rows.labels[:1] if one else problem.rows.labels, unit
+            ).codes
+            if not one and not np.array_equal(codes, problem.rows.codes):
+                raise ValueError(
+                    "unit differs from the fit's rows. Give at too, or a single label."
+                )
+            index = np.flatnonzero(problem.rows.codes == codes)
+
+        width = len(problem.system.states(blocks)) if states else problem.system.shape.p
+        needed, noise = np.ones((len(index), width), bool), np.zeros((1, 1))
+        if pred_noise is not False and states:
+            raise ValueError("pred_noise adds errors to outputs, not states. Drop one of the two.")
+        if not isinstance(pred_noise, bool | np.bool_):
+            noise = read_sigma("pred_noise", pred_noise, needed)[0]
+        elif pred_noise:
+            if readings.sigma_by_row and at is not None:
+                raise ValueError(
+                    "pred_noise=True cannot tell the errors at new rows, as sigma differs by row. "
+                    "Pass their standard deviations as pred_noise."
+                )
+            noise = readings.sigma[index] if readings.sigma_by_row else readings.sigma
+            blocks = blocks + list(range(len(problem.names), problem.system.shape.blocks))
+        return cls(fit, index, blocks, states, read_by_row("offset", offset, needed)[0], noise)
+
+    def project(self, system: System, states: Any, centred: bool = False) -> Any:
+        """What was asked for, from states of shape (..., all rows, n)."""
+        rows, states = self.fit.problem.rows, states[..., self.index, :]
+        if self.states:
+            return states[..., system.states(self.blocks)]
+        inputs, codes = rows.inputs[self.index], rows.codes[self.index]
+        return system.output(states, inputs, codes, self.blocks, centred)
+
+    def last_axis(self) -> dict[str, Any]:
+        """The coordinate of the results' last axis, unless there is one output."""
+        if self.states:
+            return {"state": np.arange(len(self.fit.problem.system.states(self.blocks)))}
+        outputs = self.fit.readings.outputs
+        return {"output": np.asarray(outputs)} if len(outputs) > 1 else {}
+
+    def wrap(self, array: np.ndarray, lead: dict[str, Any]) -> xr.DataArray:
+        """Label a result."""
+        return self.fit.problem.rows[self.index].wrap(array, lead, self.last_axis())
+
+    def moments(self, draws: Draws, show: bool) -> xr.Dataset:
+        """The mean and standard deviation of the mixture over the draws."""
+        fit, layout = self.fit, self.fit.problem.layout()
+        centre: Any = 0.0
+        scatter: Any = 0.0
+        for count, case in enumerate(fit.cases(draws, (self.offset, self.noise), show=show), 1):
+            offset, noise = case.extras
+            moments = fit.solve(layout, case, moments=True)[2]
+            columns = moments.reshape(len(moments), case.system.shape.n, -1).transpose(2, 0, 1)
+            mean = self.project(case.system, columns[0]) + offset
+            factors = (self.project(case.system, column, centred=True) for column in columns[1:])
+            change = mean - centre
+            centre = centre + change / count
+            scatter = scatter + sum(f**2 for f in factors) + noise**2 + change**2 * (1 - 1 / count)
+        sd = np.sqrt(scatter / draws.size)
+        return xr.Dataset({"mean": self.wrap(centre, {}), "sd": self.wrap(sd, {})})
+
+    def paths(
+        self, draws: Draws, count: int | None, seed: Any, show: bool, free: bool = False
+    ) -> xr.DataArray:
+        """Joint draws. With `free`, variables that `draws` lacks are drawn anew for each path."""
+        fit, layout, rng = self.fit, self.fit.problem.layout(), np.random.default_rng(seed)
+        sources, lead = draws.choose(count, rng)
+        width = max(map(len, self.last_axis().values()), default=1)
+        out = np.empty((len(sources), len(self.index), width))
+        # Paths that share their parameters share one pass of the filter, in batches.
+        symbols = (fit.problem.system.values, self.offset, self.noise)
+        batch = max(1, 2**22 // (len(layout.order) * fit.problem.system.shape.n))
+        if free and not all(isinstance(x, np.ndarray) for x in symbols):
+            batch = 1
+        order = np.argsort(sources, kind="stable")
+        alike = np.split(order, np.flatnonzero(np.diff(sources[order])) + 1)
+        groups = [group[i : i + batch] for group in alike for i in range(0, len(group), batch)]
+        index = [sources[group[0]] for group in groups]
+        cases = fit.cases(draws, symbols[1:], index=index, rng=rng if free else None, show=show)
+        for case, group in zip(cases, groups, strict=True):
+            offset, noise = case.extras
+            states = fit.solve(layout, case, paths=len(group), rng=rng)[3]
+            out[group] = self.project(case.system, states) + offset
+            if noise.any():
+                out[group] += noise * rng.standard_normal((len(group), *out.shape[1:]))
+        return self.wrap(out.reshape(*map(len, lead.values()), *out.shape[1:]), lead)
+
+    def variable(self, name: str, dims: Any, reader: System, y: Any, sigma: Any) -> Any:
+        """Add one joint draw to the current model, given the readings `y` of `reader`."""
+        problem, last = self.fit.problem, tuple(map(len, self.last_axis().values()))
+        dims = check_new_variable(name, dims, (len(self.index), *last))
+        (n, _, _, d, *_), rows, units = reader.shape, len(problem.rows), len(problem.rows.units)
+        errors = (
+            len(self.index)
+            * max(last, default=1)
+            * bool(is_symbolic(self.noise) or self.noise.any())
+        )
+        z = pm.Normal(f"{name}_normals", shape=rows * n + units * d + errors).astype("float64")
+        normals = z[: rows * n].reshape((rows, n)), z[rows * n :][: units * d].reshape((units, d))
+        states = reader.draw(problem.layout(), y, sigma, *normals)
+        draw = self.project(problem.system, states) + self.offset
+        if errors:
+            draw = draw + self.noise * z[-errors:].reshape((len(self.index), -1))
+        draw = pt.specify_shape(draw if last else draw[:, 0], (len(self.index), *last))
+        return pm.Deterministic(name, draw, dims=dims)
