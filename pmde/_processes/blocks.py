@@ -36,7 +36,7 @@ def pack(blocks: list[Block], hold: int) -> System:
     g = max((int(entries.columns.max()) + 1 for entries in factors), default=1)
     firsts = np.cumsum([0, *sizes[:-1]])
 
-    pieces = []
+    pieces = [(np.empty(0, int), np.empty(0, int), np.empty((1, 0)))]
     for owner, (block, first) in enumerate(zip(blocks, firsts, strict=True)):
         corners = {
             "F": (first, first),
@@ -60,7 +60,7 @@ def pack(blocks: list[Block], hold: int) -> System:
     slots, owners, columns = zip(*pieces, strict=True)
     units = max(x.type.shape[0] if is_symbolic(x) else len(x) for x in columns)
     numbers = [np.broadcast_to(x, (units, x.shape[1])) for x in columns if not is_symbolic(x)]
-    values = np.hstack([np.empty((units, 0)), *numbers])
+    values = np.hstack(numbers)
     if symbols := columns[len(numbers) :]:
         spread = [pt.broadcast_to(x, (units, x.type.shape[1])) for x in symbols]
         values = pt.concatenate([values, *spread], axis=1)

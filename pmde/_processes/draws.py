@@ -1,8 +1,8 @@
 """Running over the draws of a posterior."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -45,9 +45,9 @@ def freeze(x: Any) -> Any:
 
 def progress(items: Sequence[Any], description: str, show: bool) -> Iterator[Any]:
     """Yield `items`, with a progress bar once that has taken a second."""
-    deadline = time.monotonic() + 1.0
+    deadline = monotonic() + 1.0
     for done, item in enumerate(items):
-        if show and time.monotonic() > deadline:
+        if show and monotonic() > deadline:
             yield from track(
                 items[done:], description, console=Console(stderr=True), transient=True
             )
