@@ -56,22 +56,25 @@ def test_pendulum_converges(sampler):
 @pytest.mark.parametrize("sampler", ["nutpie", "pymc"])
 def test_chains_go_on_through_impossible_and_extreme_proposals(sampler):
     with pm.Model():
-        rate, push = pm.Normal("rate", 0.5, 1), pm.LogNormal("push", 0, 40)
-        spring = pm.LogNormal("spring", 0, 40)
+        rate, push = pm.Normal("rate", 0.5, 1), pm.math.exp(pm.Normal("push", 0, 40))
+        spring = pm.math.exp(pm.Normal("spring", 0, 40))
         ODE(D**2 + rate * D + spring, push).observe("y", T, Y, 1.0)
         idata = pm.sample(500, tune=500, chains=2, cores=1, nuts_sampler=sampler, **QUIET)
     assert (idata.posterior["rate"] > 0).all()
-    assert np.log(idata.posterior["push"]).min() < -40
+    assert idata.posterior["push"].min() < -40
     assert len(np.unique(idata.posterior["rate"])) > 100
 
 
-def test_find_map_gives_a_point_that_every_method_takes():
+@pytest.mark.parametrize("as_idata", [False, True])
+@pytest.mark.filterwarnings("ignore:`find_MAP` will")
+def test_find_map_gives_a_point_that_every_method_takes(as_idata):
     model, angle = pendulum_model()
-    point = pm.find_MAP(model=model, progressbar=False)
-    values = {v.name: point[v.name] for v in model.value_vars}
+    point = pm.find_MAP(model=model, progressbar=False, jitter=False, return_inferencedata=as_idata)
+    best = {rv.name: (point.posterior if as_idata else point)[rv.name].item() for rv in model.free_RVs}
+    values = {f"{name}_log__": np.log(value) for name, value in best.items()}
     density = model.compile_logp(model["angle"], mode="FAST_COMPILE")(values)
     assert_close(angle.log_marginal_likelihood(point), density)
-    assert 15 < point["stiffness"] < 35
+    assert 15 < best["stiffness"] < 35
     assert angle.sample([1.0], point, draws=3).shape == (1, 3, 1)
 
 

@@ -53,6 +53,16 @@ class Smooth(KernelOp):
         return self.gradients(inputs, {})
 
 
+class Arrange(KernelOp):
+    """The rows' order."""
+
+    kernel = pace.arrange
+    results = "i1"
+
+    def infer_shape(self, node: Any, shapes: Any) -> Any:
+        return [shapes[0]]
+
+
 class Pace(KernelOp):
     """Steps from times."""
 

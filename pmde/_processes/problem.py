@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pmde._equations.values import list_rows
-from pmde._ops.chain import Pace
+from pmde._ops.chain import Arrange, Pace
 from pmde._ops.system import System
 from pmde._processes.rows import Rows
 from pmde._solvers.chain.pace import pace
@@ -48,9 +48,7 @@ class Problem:
         if self.live is None:
             return self.layout(), self.rows.codes
         times, codes, inputs = self.live
-        order = pt.argsort(times, kind="stable")
-        if len(self.rows.units) > 1:
-            order = order[pt.argsort(codes[order], kind="stable")]
+        order = Arrange(self.system.shape)(times, codes)
         longest = np.array([1.0 if self.gapless else np.inf])
         arrays = Pace(self.system.shape)(order, times, codes, inputs, self.origins, longest)
         return Layout(order, *arrays, inputs), codes

@@ -36,8 +36,8 @@ def pace(
     errors here are for data that `pm.set_data` brings later.
     """
     rows, units = len(order), len(origins)
-    if len(times) != rows or len(codes) != rows or len(inputs) != rows:
-        raise ValueError("X, unit and inputs differ in length. Set them together.")
+    if len(inputs) != rows:
+        raise ValueError("X and inputs differ in length. Set them together.")
     bounds, steps, leads = np.zeros(units + 1, np.int64), np.zeros(rows), np.zeros(origins.shape)
     for i in range(rows):
         row, before = order[i], order[i - 1]
@@ -65,3 +65,15 @@ def pace(
         if end > first:
             _even_out(times, order[first:end], steps[first:end])
     return bounds, steps, leads
+
+
+@kernel("f1 i1")
+def arrange(shape: Shape, times: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray]:
+    """Return a `Layout`'s `order`, as `np.lexsort` would; quickly for rows that are in order."""
+    if len(codes) != len(times):
+        raise ValueError("X and unit differ in length. Set them together.")
+    for i in range(1, len(times)):
+        if codes[i] < codes[i - 1] or (codes[i] == codes[i - 1] and times[i] < times[i - 1]):
+            order = np.argsort(times, kind="mergesort")
+            return (order[np.argsort(codes[order], kind="mergesort")],)
+    return (np.arange(len(times)),)
