@@ -70,7 +70,9 @@ def test_chains_go_on_through_impossible_and_extreme_proposals(sampler):
 def test_find_map_gives_a_point_that_every_method_takes(as_idata):
     model, angle = pendulum_model()
     point = pm.find_MAP(model=model, progressbar=False, jitter=False, return_inferencedata=as_idata)
-    best = {rv.name: (point.posterior if as_idata else point)[rv.name].item() for rv in model.free_RVs}
+    best = {
+        rv.name: (point.posterior if as_idata else point)[rv.name].item() for rv in model.free_RVs
+    }
     values = {f"{name}_log__": np.log(value) for name, value in best.items()}
     density = model.compile_logp(model["angle"], mode="FAST_COMPILE")(values)
     assert_close(angle.log_marginal_likelihood(point), density)

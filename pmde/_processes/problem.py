@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 
 from pmde._equations.values import list_rows
 from pmde._ops.chain import Arrange, Pace

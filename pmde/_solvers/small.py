@@ -230,31 +230,35 @@ def _by_vectors(builder: Any, matrix: _Matrix, x: Any, body: Callable[..., None]
 
 @contextmanager
 def _powers(builder: Any, table: _Matrix, first: Any, terms: Any, x: Any) -> Iterator[Any]:
-    """Loop over the terms in pairs, as two independent chains, giving each one's row and power."""
+    """Loop over the terms in fours, as independent chains, giving each one's row and power."""
     square = builder.fmul(x, x)
-    powers = [cgutils.alloca_once_value(builder, power) for power in (x, square)]
-    with _count(builder, builder.ashr(terms, _INDEX(1))) as pair:
-        row = builder.add(first, builder.shl(pair, _INDEX(1)))
+    fourth = builder.fmul(square, square)
+    starts = x, square, builder.fmul(square, x), fourth
+    powers = [cgutils.alloca_once_value(builder, power) for power in starts]
+    with _count(builder, builder.ashr(terms, _INDEX(2))) as group:
+        row = builder.add(first, builder.shl(group, _INDEX(2)))
         yield [
             (table.address(builder.add(row, _INDEX(j)), _INDEX(0)), builder.load(power))
             for j, power in enumerate(powers)
         ]
         for power in powers:
-            builder.store(builder.fmul(builder.load(power), square), power)
+            builder.store(builder.fmul(builder.load(power), fourth), power)
 
 
 @intrinsic
 def sum_series(_: Any, out: Any, table: Any, first: Any, terms: Any, x: Any) -> Any:
-    """``out[:] = Σ x**(j + 1) * table[first + j]`` over an even number of terms."""
+    """``out[:] = Σ x**(j + 1) * table[first + j]`` over `terms`, a multiple of four."""
 
     def body(builder: Any, out: _Matrix, table: _Matrix, first: Any, terms: Any, x: Any) -> None:
         def entries(point: Any, xs: Any) -> None:
-            totals = [cgutils.alloca_once_value(builder, xs.type(None)) for _ in range(2)]
-            with _powers(builder, table, first, terms, xs) as pair:
-                for total, (row, power) in zip(totals, pair, strict=True):
+            totals = [cgutils.alloca_once_value(builder, xs.type(None)) for _ in range(4)]
+            with _powers(builder, table, first, terms, xs) as group:
+                for total, (row, power) in zip(totals, group, strict=True):
                     term = builder.load(point(row), align=8)
                     builder.store(_scaled_sum(builder, builder.load(total), power, term), total)
-            builder.store(builder.fadd(*map(builder.load, totals)), point(out.data), align=8)
+            a, b, c, d = map(builder.load, totals)
+            total = builder.fadd(builder.fadd(d, c), builder.fadd(b, a))
+            builder.store(total, point(out.data), align=8)
 
         _by_vectors(builder, out, x, entries)
 
@@ -268,8 +272,8 @@ def spread_series(_: Any, g: Any, table: Any, first: Any, terms: Any, x: Any) ->
     def body(builder: Any, g: _Matrix, table: _Matrix, first: Any, terms: Any, x: Any) -> None:
         def entries(point: Any, xs: Any) -> None:
             share = builder.load(point(g.data), align=8)
-            with _powers(builder, table, first, terms, xs) as pair:
-                for row, power in pair:
+            with _powers(builder, table, first, terms, xs) as group:
+                for row, power in group:
                     total = _scaled_sum(builder, builder.load(point(row), align=8), power, share)
                     builder.store(total, point(row), align=8)
 

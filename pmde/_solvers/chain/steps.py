@@ -45,7 +45,7 @@ from pmde._solvers.small import window as at
 LEVELS = 128  # the most compositions in one step
 # A mode that outlives this many doublings is 1e14 times slower than the fastest, and rounding
 # can no longer tell it from an undamped one.
-SETTLING = 56
+SETTLING = 54
 
 
 class Stepper(NamedTuple):
@@ -77,7 +77,7 @@ def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
     for h in layout.steps:
         if h > longest:
             longest = h
-    size, stride = 2 * w * (w + shape.k), _terms(shape, w)
+    size, stride = 2 * w * (w + shape.k), _terms(shape, w, 1.0)
     rows, columns = shape.n + shape.p, theta_columns(shape)
     return Stepper(
         blocks,
@@ -97,9 +97,14 @@ def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
 
 
 @inline
-def _terms(shape: Shape, w: int) -> int:
-    # The smallest entry of Q starts at power 2w − 1, and 17 more terms reach rounding error.
-    return 1 if shape.hold == STEP else 2 * w + 16
+def _terms(shape: Shape, w: int, fraction: float) -> int:
+    """How many terms reach rounding error, at a fraction of the base step; a multiple of four.
+
+    The smallest entry of Q starts at power 2w − 1, and later terms fall like (4·fraction)ʲ/j!.
+    """
+    if shape.hold == STEP:
+        return 1
+    return 4 * ((w + 7) // 2 + (fraction > 1 / 16) + 3 * (fraction > 1 / 4))
 
 
 @inline
@@ -133,7 +138,7 @@ def expand(shape: Shape, stepper: Stepper) -> None:
         base = 1.0
         if shape.hold != STEP and stepper.blocks[b, KIND] != WHITE:
             rate = _rate(shape, stepper, b)
-            base = 0.5 / rate if rate > 0 else stepper.longest
+            base = 2 / rate if rate > 0 else stepper.longest
         stepper.base[b] = base
         F, G = at(theta, lo, lo, w, w), at(theta, lo, n + k + 1, w, shape.g)
         term = local(shape, stepper.work, 0, w, 2 * (w + k))
@@ -144,7 +149,7 @@ def expand(shape: Shape, stepper: Stepper) -> None:
             add(at(term, 0, 2 * w, w, k), base, at(theta, lo, n, w, k))
             add(at(term, 0, 2 * w + k, w, k), base / 2, at(theta, lo, n, w, k))
         following = local(shape, stepper.work, 1, w, 2 * (w + k))
-        for j in range(_terms(shape, w)):
+        for j in range(_terms(shape, w, 1.0)):
             assign(view(stepper.series, b * stepper.stride + j, w, 2 * (w + k)), term)
             multiply(following, F, term)
             rescale(following, base / (j + 2))
@@ -165,7 +170,7 @@ def expand_reverse(shape: Shape, stepper: Stepper) -> None:
         gF = local(shape, stepper.work, 2, w, w)
         clear(later)
         clear(gF)
-        for j in range(_terms(shape, w) - 1, -1, -1):
+        for j in range(_terms(shape, w, 1.0) - 1, -1, -1):
             row = b * stepper.stride + j
             add_product(gF, base / (j + 2), later, view(stepper.series, row, w, columns).T)
             assign(g, view(stepper.gseries, row, w, columns))
@@ -225,7 +230,7 @@ def _advance(
         if not x <= 1:
             return OVERFLOW
         stepper.fraction[b] = x
-        sum_series(now, stepper.series, first, _terms(shape, w), x)
+        sum_series(now, stepper.series, first, _terms(shape, w, x), x)
         for i in range(w):
             excess[0, i] = now[i, i]
             now[i, i] += 1.0
@@ -354,4 +359,5 @@ def discretise_reverse(shape: Shape, stepper: Stepper, opening: bool, gstep: np.
         if shape.hold == STEP or stepper.blocks[b, KIND] == WHITE:
             add(view(stepper.gseries, first, w, columns), 1.0, g)
         else:
-            spread_series(g, stepper.gseries, first, _terms(shape, w), stepper.fraction[b])
+            x = stepper.fraction[b]
+            spread_series(g, stepper.gseries, first, _terms(shape, w, x), x)

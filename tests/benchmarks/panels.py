@@ -1,0 +1,67 @@
+"""The cost of units, and the time to sample hierarchies on two cores."""
+
+import os
+import time
+from pathlib import Path
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+from timing import seconds_per_call
+
+from pmde import ODE, SDE, D, Start
+
+rng = np.random.default_rng(0)
+
+
+def fleet(units, rows):
+    """Oscillators with their own damping and stiffness, each read at its own uneven times."""
+    unit = np.repeat(np.arange(units), rows)
+    t = np.cumsum(rng.exponential(0.1, (units, rows)), axis=1).ravel()
+    damping, stiffness = rng.lognormal(0, 0.3, units), rng.lognormal(np.log(25), 0.3, units)
+    y = ODE(D**2 + damping * D + stiffness, 2).simulate(t, sigma=0.05, unit=unit, random_seed=rng)
+    with pm.Model() as model:
+        each = {}  # centred, as 100 readings say much about a unit
+        for name, guess in {"damping": 0, "stiffness": 3}.items():
+            centre, spread = pm.Normal(f"{name}_mu", guess, 1), pm.HalfNormal(f"{name}_sd", 0.5)
+            each[name] = pm.LogNormal(f"{name}_each", centre, spread, shape=units)
+        process = ODE(D**2 + each["damping"] * D + each["stiffness"], pm.HalfNormal("push", 3))
+        process.observe("y", t, y.values.ravel(), pm.HalfNormal("sigma", 0.1), unit=unit)
+    return model
+
+
+def anomia(table):
+    """The two-state model of Voelkle et al. (2012), with both states read exactly."""
+    with pm.Model() as model:
+        own, cross = pm.HalfNormal("own", 1, shape=2), pm.Normal("cross", 0, 0.3, shape=2)
+        sd, shared = pm.HalfNormal("sd", 1, shape=(2, 2)), pm.Normal("shared", 0, 0.5, shape=2)
+        noise, scale = ([[sd[i, 0], 0], [shared[i], sd[i, 1]]] for i in range(2))
+        start, mean = (
+            Start(pm.Normal("first", 0, 1, shape=2), scale),
+            pm.Normal("mean", 2.5, 1, shape=2),
+        )
+        process = SDE([[-own[0], cross[0]], [cross[1], -own[1]]], noise, start=start, mean=mean)
+        process.observe("y", table.time, table[["anomia", "authoritarianism"]], 0, unit=table.id)
+    return model
+
+
+def sample(name, model):
+    start = time.perf_counter()
+    idata = pm.sample(model=model, cores=2, random_seed=0, progressbar=False)
+    seconds = time.perf_counter() - start
+    population = [rv.name for rv in model.free_RVs if not rv.name.endswith("_each")]
+    summary = az.summary(idata, var_names=population, round_to="none")
+    print(
+        f"{name}: {seconds:.0f} s, ESS ≥ {summary.ess_bulk.min():.0f}, R-hat ≤ "
+        f"{summary.r_hat.max():.3f}"
+    )
+
+
+many, one = seconds_per_call({"many": fleet(1000, 100), "one": fleet(1, 100_000)}).values()
+print(
+    f"1,000 × 100 points: {many * 1e3:.1f} ms; 1 × 100,000: {one * 1e3:.1f} ms; {many / one:.2f}×"
+)
+sample("200 oscillators × 100 points", fleet(200, 100))
+if folder := os.environ.get("PMDE_REFERENCE_DATA"):
+    sample("anomauth", anomia(pd.read_csv(Path(folder) / "anomauth.csv")))
