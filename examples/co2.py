@@ -27,7 +27,7 @@ with pm.Model():
     )
     weather = pmde.ODE(D + pm.LogNormal("rate", 1.5, 1), pm.HalfNormal("gusts", 2), **years)
     air = trend + annual + half + weather
-    record = air.observe("co2", ppm.index, ppm, sigma=pm.HalfNormal("sigma", 0.5))
+    record = air.observe("co2", ppm.index, ppm, sigma=pm.LogNormal("sigma", np.log(0.25), 0.2))
     idata = pm.sample(random_seed=1958)
 
 print(az.summary(idata))

@@ -22,13 +22,11 @@ with pm.Model():
     cycle = pmde.ODE(
         D**2 + 2 * damping_ratio * w * D + w**2, pm.HalfNormal("push", 2), name="cycle"
     )
+    memory, swing = pm.LogNormal("memory", np.log(40), 0.4), pm.HalfNormal("swing", 2)
     level = pmde.ODE(
-        D + 1 / pm.LogNormal("memory", np.log(30), 1),
-        pm.HalfNormal("drift", 1),
-        mean=pm.Normal("mean", 6, 3),
-        name="level",
+        D + 1 / memory, swing * (2 / memory) ** 0.5, mean=pm.Normal("mean", 6, 3), name="level"
     )
-    spots = (cycle + level).observe("spots", data.YEAR, activity, pm.HalfNormal("sigma", 1))
+    spots = (cycle + level).observe("spots", data.YEAR, activity, pm.LogNormal("sigma", -1, 0.5))
     idata = pm.sample(random_seed=1700)
 
 print(az.summary(idata))

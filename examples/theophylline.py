@@ -28,7 +28,7 @@ with pm.Model(coords={"subject": doses.index}):
         each[name] = pm.math.exp(centre + spread * pm.Normal(f"z_{name}", dims="subject"))
         newcomer[name] = pm.LogNormal.dist(centre, spread)
     blood = body(**each, dose=doses).observe(
-        "mg/L",
+        "conc",
         table.Time,
         table.conc,
         pm.HalfNormal("sigma"),

@@ -22,7 +22,7 @@ class Entries(NamedTuple):
 
 
 class _Part(NamedTuple):
-    index: np.ndarray  # flat positions in the array as it was written
+    positions: np.ndarray  # flat positions in the array as it was written
     value: Value
     per_unit: bool
 

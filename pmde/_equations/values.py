@@ -46,7 +46,8 @@ def current(name: str, raw: Any) -> Any:
 def to_array(name: str, raw: Any) -> np.ndarray:
     """`raw` as an array of its own type, with NaN or None for masked entries."""
     if isinstance(raw, np.ma.MaskedArray):
-        return np.where(raw.mask, np.nan if raw.dtype.kind == "f" else None, raw.data)
+        filler: Any = np.nan if raw.dtype.kind == "f" else None
+        return np.where(raw.mask, filler, raw.data)
     try:
         return np.asarray(raw)
     except ValueError as error:

@@ -1,7 +1,6 @@
 """A compiled kernel as a PyTensor Op."""
 
 from collections.abc import Callable, Sequence
-from hashlib import sha256
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,11 +14,7 @@ from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-from pmde._solvers.jit import FINGERPRINT, Kernel
-
-# PyTensor's cache key knows nothing of an Op's code, so this stands in for it.
-_SOURCES = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_VERSION = int(sha256(b"".join(_SOURCES) + FINGERPRINT.encode()).hexdigest()[:15], 16)
+from pmde._solvers.jit import Kernel, fingerprint
 
 
 def link(kernel: Kernel, sizes: tuple[int, ...], fixed: bool = False) -> Any:
@@ -30,7 +25,7 @@ def link(kernel: Kernel, sizes: tuple[int, ...], fixed: bool = False) -> Any:
     """
     build = kernel.build(sizes, fixed)
     signature = build.signature
-    symbol = "_".join(["pmde", kernel.name, FINGERPRINT, *map(str, sizes if fixed else ())])
+    symbol = "_".join(["pmde", kernel.name, kernel.version, *map(str, sizes if fixed else ())])
     llvm.add_symbol(symbol, build.library.get_pointer_to_function(build.fndesc.llvm_func_name))
 
     def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
@@ -118,4 +113,5 @@ def is_used(cotangent: Any) -> bool:
 def _compile(op: KernelOp, node: Any, **kwargs: Any) -> tuple[Any, int]:
     body = op.native()
     body.__name__ = op.kernel.name
-    return numba_njit(body), _VERSION
+    # PyTensor's cache key knows nothing of an Op's code, so this number stands in for it.
+    return numba_njit(body), int(fingerprint(Path(__file__).parent) + op.kernel.version, 16)

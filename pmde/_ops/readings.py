@@ -47,7 +47,7 @@ def _draw(system: System, column: bool, pinned: bool, rng: Any, *parameters: Any
     draw = pt.where(possible, output + offset + sigma * normals(rows, p), np.nan)
     if d and not pinned:
         draw = _improper(draw, False)
-    draw = pt.specify_shape(draw, (layout.order.type.shape[0], p))
+    draw = pt.specify_shape(draw, (pt.as_tensor(layout.order).type.shape[0], p))
     return rng, draw[:, 0] if column else draw
 
 

@@ -57,18 +57,18 @@ def pack(blocks: list[Block], hold: int) -> System:
 
     # The numbers go first, as one array, to keep the graph small.
     pieces.sort(key=lambda piece: is_symbolic(piece[2]))
-    slots, owners, columns = zip(*pieces, strict=True)
-    units = max(x.type.shape[0] if is_symbolic(x) else len(x) for x in columns)
-    numbers = [np.broadcast_to(x, (units, x.shape[1])) for x in columns if not is_symbolic(x)]
+    places, owners, arrays = zip(*pieces, strict=True)
+    units = max(x.type.shape[0] if is_symbolic(x) else len(x) for x in arrays)
+    numbers = [np.broadcast_to(x, (units, x.shape[1])) for x in arrays if not is_symbolic(x)]
     values = np.hstack(numbers)
-    if symbols := columns[len(numbers) :]:
+    if symbols := arrays[len(numbers) :]:
         spread = [pt.broadcast_to(x, (units, x.type.shape[1])) for x in symbols]
         values = pt.concatenate([values, *spread], axis=1)
 
     width = sizes[0] if len(set(sizes)) == 1 else 0
     shape = Shape(n, p, k, sum(block.flat for block in blocks), g, len(blocks), width, hold)
     table = np.array([[f, b.n, b.flat, b.kind] for f, b in zip(firsts, blocks, strict=True)])
-    return System(shape, values, np.concatenate(slots), table, np.concatenate(owners))
+    return System(shape, values, np.concatenate(places), table, np.concatenate(owners))
 
 
 class Sketch:

@@ -92,7 +92,7 @@ def plot_innovations(
 
         present = order[~np.isnan(values[order])]
         x, owner = values[present], codes[present]
-        for lag in range(1, min(21, np.bincount(owner, minlength=1).max())):
+        for lag in range(1, min(21, int(np.bincount(owner, minlength=1).max()))):
             products = (x[lag:] * x[:-lag])[owner[lag:] == owner[:-lag]]
             limit = 2 / np.sqrt(len(products))
             lags.bar(lag, 2 * limit, 1, -limit, color="C0", alpha=0.15)

@@ -40,7 +40,8 @@ class Problem:
         """The layout of the rows as they were read."""
         rows, order = self.rows, self.rows.order()
         arrays = rows.times, rows.codes, rows.inputs, self.origins, [np.inf]
-        return Layout(order, *pace(self.system.shape, order, *arrays), rows.inputs)
+        bounds, steps, leads = pace(self.system.shape, order, *arrays)
+        return Layout(order, bounds, steps, leads, rows.inputs)
 
     def model_layout(self) -> tuple[Layout, Any]:
         """The layout and the unit codes for a model's graph."""
@@ -49,8 +50,10 @@ class Problem:
         times, codes, inputs = self.live
         order = Arrange(self.system.shape)(times, codes)
         longest = np.array([1.0 if self.gapless else np.inf])
-        arrays = Pace(self.system.shape)(order, times, codes, inputs, self.origins, longest)
-        return Layout(order, *arrays, inputs), codes
+        bounds, steps, leads = Pace(self.system.shape)(
+            order, times, codes, inputs, self.origins, longest
+        )
+        return Layout(order, bounds, steps, leads, inputs), codes
 
     def check_start(self, name: str, rows: Rows) -> None:
         """Refuse `rows` that come before a `Start`."""

@@ -49,7 +49,7 @@ class Process:
             )
         terms = self._terms + other._terms
         driven = [term for term in terms if term.sketch.k]
-        agreements = {
+        agreements: dict[str, set[Any]] = {
             "time_unit": {self._time_unit, other._time_unit},
             "kind of time": {"discrete" if t.hold == STEP else "continuous" for t in terms},
             "number of outputs": {term.sketch.p for term in terms},

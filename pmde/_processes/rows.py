@@ -68,7 +68,9 @@ class Rows:
         return replace(self, **picked)
 
     def __add__(self, other: "Rows") -> "Rows":
-        joined = {n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in _COLUMNS[1:]}
+        joined: dict[str, Any] = {
+            n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in _COLUMNS[1:]
+        }
         return replace(self, labels=self.labels.append(other.labels), **joined)
 
     def order(self) -> np.ndarray:

@@ -119,7 +119,7 @@ class Term:
             drift = pack([replace(block, parts={"F": block.parts["F"]})], self.hold)
             F = drift.equation(0, slice(None)).F
         poles = np.linalg.eigvals(F[:, block.flat :, block.flat :])
-        growth, scale = np.abs(poles) - 1, 1.0
+        growth, scale = np.abs(poles) - 1, np.ones(1)
         if self.hold != STEP:
             growth, scale = poles.real, np.abs(poles).max(axis=1, keepdims=True)
         bad = (np.abs(growth) if unknown else -growth) <= 1e-14 * scale

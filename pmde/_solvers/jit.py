@@ -1,6 +1,7 @@
 """How the solvers are compiled, cached and called."""
 
 from collections.abc import Callable
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,13 @@ import numba
 import numpy as np
 from numba import types
 
-# Numba checks only the file that defines a function for changes, not the files of its callees.
-FINGERPRINT = sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-).hexdigest()[:12]
+
+@cache
+def fingerprint(*folders: Path) -> str:
+    """A hash of the modules in some folders."""
+    paths = sorted(path for folder in folders for path in folder.glob("*.py"))
+    return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
+
 
 # Division by zero gives inf, as in NumPy: an exception would abort a sampler.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
@@ -44,7 +48,11 @@ class Kernel:
         self.name = function.__name__
         self.dtypes = [{"f": "float64", "i": "int64"}[word[0]] for word in arguments.split()]
         self.ndims = [int(word[1]) for word in arguments.split()]
-        function.__qualname__ += f"_{FINGERPRINT}"
+        # Numba checks only the file that defines a function for changes, not those of its callees.
+        self.version = fingerprint(
+            Path(__file__).parent, Path(function.__code__.co_filename).parent
+        )
+        function.__qualname__ += f"_{self.version}"
         self._dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
         self._builds: dict[tuple[int, ...] | None, Any] = {}
 
