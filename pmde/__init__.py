@@ -1,9 +1,28 @@
 """Linear stochastic differential and difference equations as Gaussian priors for PyMC."""
 
 from pmde._analysis.dynamics import Dynamics
-from pmde._equations.operators import D
+from pmde._equations.domains import Graph, Grid
+from pmde._equations.operators import D, Operator, gradient, hessian, laplacian
+from pmde._fields.field import Field
+from pmde._fields.gmrf import GMRF
 from pmde._processes.linear import ODE, SDE, StateSpace
 from pmde._processes.posterior import Posterior
 from pmde._processes.terms import Start
 
-__all__ = ["ODE", "SDE", "D", "Dynamics", "Posterior", "Start", "StateSpace"]
+__all__ = [
+    "GMRF",
+    "ODE",
+    "SDE",
+    "D",
+    "Dynamics",
+    "Field",
+    "Graph",
+    "Grid",
+    "Operator",
+    "Posterior",
+    "Start",
+    "StateSpace",
+    "gradient",
+    "hessian",
+    "laplacian",
+]

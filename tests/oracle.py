@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -148,6 +149,10 @@ def assert_gradient(function, point, step=1e-4):
 def free(point):
     """One flat variable in the current model for each entry of `point`."""
     return {name: pm.Flat(name, shape=np.shape(x)) for name, x in point.items()}
+
+
+def as_draws(count, **values):
+    return az.from_dict({"posterior": {k: np.full((1, count), v) for k, v in values.items()}})
 
 
 def as_point(**values):

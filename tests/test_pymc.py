@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from oracle import (
+    as_draws,
     as_point,
     assert_close,
     assert_draws_follow,
@@ -20,10 +21,6 @@ from pmde import ODE, SDE, D, Start
 QUIET = {"progressbar": False, "random_seed": 0}
 T = np.array([0.0, 0.4, 2.1, 1.0, 1.0, 3.0])
 Y = np.array([0.5, np.nan, -0.3, 0.9, 1.1, 0.2])
-
-
-def as_draws(count, **values):
-    return az.from_dict({"posterior": {k: np.full((1, count), v) for k, v in values.items()}})
 
 
 def pendulum_model():

@@ -12,8 +12,8 @@ from pmde._analysis import plots
 from pmde._equations.values import to_floats
 from pmde._processes.binding import bind_alone
 from pmde._processes.draws import Draws
-from pmde._processes.posterior import Posterior
 from pmde._processes.process import Process
+from pmde._processes.time_posterior import TimePosterior
 
 
 def _grid(name: str, raw: Any) -> np.ndarray:
@@ -49,7 +49,7 @@ class Dynamics:
 
     def __init__(self, source: Any, idata: Any = None, *, unit_dim: str | None = None) -> None:
         draws, inputs, outputs = Draws(idata), None, None
-        if isinstance(source, Posterior):
+        if isinstance(source, TimePosterior):
             problem, outputs = source._fit.problem, source._fit.readings.outputs
             system, units, inputs = problem.system, problem.rows.units, problem.rows.input_names
             count = len(problem.names)
@@ -57,7 +57,9 @@ class Dynamics:
             system, units = bind_alone(source._terms, unit_dim, draws.dim_labels())
             count = len(source._terms)
         else:
-            raise TypeError(f"source is a {type(source).__name__}. Pass a process or a Posterior.")
+            raise TypeError(
+                f"source is a {type(source).__name__}. Pass a process in time or its Posterior."
+            )
         values = np.array([v for (v,) in draws.evaluate([system.values], units)])
         self._lead = dict(draws.coords)
         if values.shape[1] > 1:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from pmde._equations.values import Value, is_symbolic, read_value
+from scipy import sparse
+
+from pmde._equations.values import Value, is_symbolic, read_matrix, read_value
 
 
 class Expression:
@@ -68,12 +70,70 @@ class Expression:
         return half * half * self if power % 2 else half * half
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, repr=False)
 class Derivative(Expression):
-    """The derivative in time."""
+    """The derivative in time, or along a grid's axis: ``D["x"]``.
+
+    On a grid, ``D["x"]**2`` is the centred second difference, and an odd factor that is left over
+    is a forward difference.
+    """
+
+    axis: str | None = None
+    scheme: str | None = None
+
+    # Without this, Python would take `__getitem__` for an endless sequence.
+    __iter__ = None
+
+    def __getitem__(self, axis: str) -> "Derivative":
+        if not isinstance(axis, str) or self.axis is not None:
+            raise TypeError(f"D takes the name of one axis, as in D['x'], not {axis!r}.")
+        return Derivative(axis, self.scheme)
+
+    @property
+    def forward(self) -> "Derivative":
+        """The forward difference, whose powers stay forward."""
+        return Derivative(self.axis, "forward")
+
+    @property
+    def centered(self) -> "Derivative":
+        """The centred first difference, which suits advection."""
+        return Derivative(self.axis, "centered")
 
     def __repr__(self) -> str:
-        return "D"
+        return "D" + f"[{self.axis!r}]" * bool(self.axis) + f".{self.scheme}" * bool(self.scheme)
+
+
+@dataclass(frozen=True, repr=False)
+class Named(Expression):
+    """An operator that each domain defines for itself."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Operator(Expression):
+    """A sparse or dense matrix of your own, as an operator on a field's nodes.
+
+    It has one column for each node, and any number of rows.
+    """
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = read_matrix("matrix", matrix)
+
+    def __repr__(self) -> str:
+        return f"Operator({self._matrix.shape[0]} × {self._matrix.shape[1]})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stack(Expression):
+    """Operators whose rows are stacked."""
+
+    blocks: tuple[Expression, ...]
+
+    def __repr__(self) -> str:
+        return repr(list(self.blocks))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,10 +170,20 @@ class Product(Expression):
 
 
 D = Derivative()
+#: Negative semi-definite, on a grid and on a graph.
+laplacian = Named("laplacian")
+#: Stacked forward differences, with gradientᵀgradient = −laplacian.
+gradient = Named("gradient")
+#: Stacked second differences, whose squares sum to f_xx² + 2f_xy² + f_yy².
+hessian = Named("hessian")
 
 
 def as_operator(x: Any, name: str = "A coefficient of the operator") -> Expression:
-    """Read a coefficient c as the operator c·I."""
+    """Read a coefficient c as the operator c·I, and a list that holds operators as a stack."""
+    if isinstance(x, list | tuple) and any(isinstance(block, Expression) for block in x):
+        return Stack(tuple(as_operator(block, name) for block in x))
+    if sparse.issparse(x):
+        return Operator(x)
     return x if isinstance(x, Expression) else Coefficient(read_value(name, x))
 
 
@@ -121,8 +191,10 @@ def polynomial(operator: Expression, bind: Callable[[Value], Any]) -> dict[int, 
     """Multiply an operator in time out, to its coefficient for each power of `D`."""
     if isinstance(operator, Coefficient):
         return {0: bind(operator.value)}
-    if not isinstance(operator, Sum | Product):
+    if operator == D:
         return {1: bind(_ONE)}
+    if not isinstance(operator, Sum | Product):
+        raise ValueError(f"operator holds {operator!r}, which needs a domain. Use D, or a Field.")
     left, right = polynomial(operator.left, bind), polynomial(operator.right, bind)
     terms = [*left.items(), *right.items()]
     if isinstance(operator, Product):

@@ -12,6 +12,7 @@ import xarray as xr
 from pymc.pytensorf import resolve_shapes, rvs_in_graph
 from pytensor.compile import Mode
 from pytensor.graph import Constant, Variable
+from scipy import sparse
 
 #: Evaluates a small graph at once, where compiling it would take seconds.
 INTERPRETED = Mode(linker="py", optimizer=None)
@@ -20,6 +21,15 @@ INTERPRETED = Mode(linker="py", optimizer=None)
 def is_symbolic(x: Any) -> bool:
     """Whether `x` is a PyMC or PyTensor variable."""
     return isinstance(x, Variable)
+
+
+def require_numbers(*arrays: Any) -> None:
+    """Refuse to compute a NumPy result from variables."""
+    if any(map(is_symbolic, arrays)):
+        raise TypeError(
+            "The coefficients hold PyMC variables, but this result is an array. Build the process "
+            "from plain numbers, such as those of one posterior draw."
+        )
 
 
 def list_rows(bad: np.ndarray) -> str:
@@ -81,6 +91,41 @@ def to_floats(name: str, raw: Any, *, missing: bool = False) -> np.ndarray:
             "fill these in, or drop the rows."
         )
     return array
+
+
+def read_column(name: str, raw: Any) -> pd.Index:
+    """Read one value for each row, keeping its type."""
+    raw = current(name, raw)
+    if isinstance(raw, pd.DataFrame) and raw.shape[1] == 1:
+        raw = raw.iloc[:, 0]
+    if not isinstance(raw, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        raw = np.atleast_1d(to_array(name, raw))
+        if raw.shape[1:] not in [(), (1,)]:
+            raise ValueError(f"{name} must be one column, but has shape {raw.shape}. Select one.")
+        raw = raw.ravel().astype(float) if raw.dtype == np.float16 else raw.ravel()
+    column = pd.Index(raw, copy=True).rename(None)
+    if len(column) == 0:
+        raise ValueError(f"{name} has no rows. Check the filter or query that produced it.")
+    if column.hasnans:
+        raise ValueError(
+            f"{name} is NaN or missing in {list_rows(column.isna())}. Only y may have missing "
+            "values: fill these in, or drop the rows."
+        )
+    return column
+
+
+def read_matrix(name: str, raw: Any) -> sparse.csr_array:
+    """A copy of a constant matrix in canonical sparse form."""
+    array = raw if sparse.issparse(raw) else to_floats(name, current(name, raw))
+    if array.ndim != 2 or 0 in array.shape:
+        raise ValueError(f"{name} must be a matrix, but has shape {array.shape}.")
+    matrix = sparse.csr_array(array, copy=True)
+    matrix = sparse.csr_array(
+        (to_floats(name, matrix.data), matrix.indices, matrix.indptr), matrix.shape
+    )
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,17 +35,25 @@ def leave_one_out(fit: Fit, draws: Draws, name: str, show: bool) -> xr.Dataset:
         precision[i] = diagonal[present]
         z[i] = -gy[present] / np.sqrt(precision[i])
 
-    dim, rows, (row, output) = f"{name}_entry", fit.problem.rows, present.nonzero()
+    rows, (row, output) = fit.problem.rows, present.nonzero()
     labels = {"row": row}
     if present.shape[1] > 1:
         labels["output"] = np.asarray(fit.readings.outputs)[output]
     if rows.units.labels is not None:
         labels["unit"] = np.array(rows.units.labels.astype(str), dtype=str)[rows.codes[row]]
+    return label_entries(name, draws, z, precision, labels)
+
+
+def label_entries(
+    name: str, draws: Draws, z: np.ndarray, precision: np.ndarray, labels: dict[str, np.ndarray]
+) -> xr.Dataset:
+    """Label arrays of shape (draws, entries); `labels` says where in `y` each entry is."""
+    dim = f"{name}_entry"
     coords = {f"{name}_{key}": (dim, values) for key, values in labels.items()}
     dims, shape = [*draws.coords, dim], (*draws.shape, -1)
     return xr.Dataset(
         {"z": (dims, z.reshape(shape)), "precision": (dims, precision.reshape(shape))},
-        {**draws.coords, dim: np.arange(len(row)), **coords},
+        {**draws.coords, dim: np.arange(z.shape[1]), **coords},
     )
 
 

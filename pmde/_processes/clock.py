@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmde._equations.values import current, list_rows, to_array, to_floats
+from pmde._equations.values import list_rows, read_column, to_floats
 
 
 def read_time_unit(time_unit: Any) -> pd.Timedelta | None:
@@ -26,27 +26,6 @@ def read_time_unit(time_unit: Any) -> pd.Timedelta | None:
     if not duration > pd.Timedelta(0):
         raise problem
     return duration
-
-
-def read_column(name: str, raw: Any) -> pd.Index:
-    """Read one value for each row, keeping its type."""
-    raw = current(name, raw)
-    if isinstance(raw, pd.DataFrame) and raw.shape[1] == 1:
-        raw = raw.iloc[:, 0]
-    if not isinstance(raw, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        raw = np.atleast_1d(to_array(name, raw))
-        if raw.shape[1:] not in [(), (1,)]:
-            raise ValueError(f"{name} must be one column, but has shape {raw.shape}. Select one.")
-        raw = raw.ravel().astype(float) if raw.dtype == np.float16 else raw.ravel()
-    column = pd.Index(raw, copy=True).rename(None)
-    if len(column) == 0:
-        raise ValueError(f"{name} has no rows. Check the filter or query that produced it.")
-    if column.hasnans:
-        raise ValueError(
-            f"{name} is NaN or missing in {list_rows(column.isna())}. Only y may have missing "
-            "values: fill these in, or drop the rows."
-        )
-    return column
 
 
 def read_times(name: str, raw: Any) -> pd.Index:

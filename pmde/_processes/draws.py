@@ -55,6 +55,24 @@ def progress(items: Sequence[Any], description: str, show: bool) -> Iterator[Any
         yield item
 
 
+def mix(moments: Iterator[tuple[Any, Any]]) -> dict[str, np.ndarray]:
+    """The mean and sd of an equal mixture, from each part's mean and variance."""
+    centre: Any = 0.0
+    scatter: Any = 0.0
+    for count, (mean, variance) in enumerate(moments, 1):
+        change = mean - centre
+        centre, scatter = centre + change / count, scatter + variance + change**2 * (1 - 1 / count)
+    return {"mean": centre, "sd": np.sqrt(scatter / count)}
+
+
+def batches(sources: np.ndarray, most: int) -> tuple[list[int], list[np.ndarray]]:
+    """Group the paths that share a parameter draw; return each group's draw, and the groups."""
+    order = np.argsort(sources, kind="stable")
+    alike = np.split(order, np.flatnonzero(np.diff(sources[order])) + 1)
+    groups = [group[i : i + most] for group in alike for i in range(0, len(group), most)]
+    return [sources[group[0]] for group in groups], groups
+
+
 def _as_dataset(idata: Any) -> xr.Dataset:
     if isinstance(idata, xr.DataTree):
         if "posterior" not in idata.children and not idata.data_vars:

@@ -85,5 +85,4 @@ def add_conditional(
     nothing = np.zeros((1, n))
     readings = Readings(np.empty((rows, p)), nothing, nothing, False, pd.RangeIndex(p))
     query = Query.read(Fit(problem, readings, np.arange(rows)), at, **options)
-    y, sigma = query.fit.padded(pt.specify_shape(latent.states, (rows, n)), nothing)
-    return query.variable(name, dims, problem.system.seen_whole(), y, sigma)
+    return query.variable(name, dims, pt.specify_shape(latent.states, (rows, n)))

@@ -19,6 +19,20 @@ from pmde._solvers.chain.system import (
 )
 
 
+def pick_component(names: tuple[str | None, ...], component: Any) -> list[int]:
+    """The terms of a sum that `component` picks."""
+    if component is None:
+        return list(range(len(names)))
+    if isinstance(component, int | np.integer) and -len(names) <= component < len(names):
+        return [int(component) % len(names)]
+    if isinstance(component, str) and names.count(component) == 1:
+        return [names.index(component)]
+    raise ValueError(
+        f"component={component!r} does not pick one term of the sum, whose names are "
+        f"{list(names)}. Give a name that occurs once, or a position."
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A system and its rows."""
@@ -90,21 +104,6 @@ class Problem:
         extended.rows.check_inputs(skip=len(kept))
         extended.check_gaps("at", skip=len(kept))
         return extended, kept
-
-    def blocks_of(self, component: Any) -> list[int]:
-        """The blocks that `component` picks."""
-        if component is None:
-            return self.terms
-        if isinstance(component, int | np.integer) and -len(self.names) <= component < len(
-            self.names
-        ):
-            return [self.terms[component]]
-        if isinstance(component, str) and self.names.count(component) == 1:
-            return [self.names.index(component)]
-        raise ValueError(
-            f"component={component!r} does not pick one term of the sum, whose names are "
-            f"{list(self.names)}. Give a name that occurs once, or a position."
-        )
 
     def check_status(self, status: int, unit: int, note: str = "", reading: str = "") -> None:
         """Turn a kernel's failure into an error."""

@@ -10,18 +10,18 @@ import pytensor.tensor as pt
 import xarray as xr
 from scipy import sparse
 
-from pmde._equations.values import is_symbolic
+from pmde._equations.values import is_symbolic, require_numbers
 from pmde._ops.readings import readings_rv
 from pmde._processes.binding import bind_rows, shared_hold
 from pmde._processes.draws import Draws
 from pmde._processes.fit import Fit
 from pmde._processes.latent import add_conditional, add_prior
-from pmde._processes.posterior import Posterior
 from pmde._processes.problem import Problem
 from pmde._processes.query import Query
 from pmde._processes.readings import Readings, check_new_variable, read_errors, read_readings
 from pmde._processes.regularizer import regularize
 from pmde._processes.terms import Term, check_distinct
+from pmde._processes.time_posterior import TimePosterior
 from pmde._solvers import dense
 from pmde._solvers.chain.system import STEP, UNPINNED
 
@@ -79,7 +79,7 @@ class Process:
         unit: Any = None,
         unit_dim: str | None = None,
         dims: Any = None,
-    ) -> Posterior:
+    ) -> TimePosterior:
         """Add the readings `y` to the current model, with the process integrated out.
 
         The log density and its gradient take time linear in the rows.
@@ -124,7 +124,7 @@ class Process:
         layout, codes = problem.model_layout()
         known = readings.sigma, readings.offset, value[:, None] if column else value
         rv = readings_rv(problem.system, layout, codes, *known, rows=rows, column=column)
-        posterior = Posterior(model.name_for(name), Fit.frozen(problem, readings))
+        posterior = TimePosterior(model.name_for(name), Fit.frozen(problem, readings))
         model.register_rv(rv, name, observed=value, dims=dims)
         return posterior
 
@@ -141,12 +141,12 @@ class Process:
         unit: Any = None,
         unit_dim: str | None = None,
         dims: Any = None,
-    ) -> Posterior:
+    ) -> TimePosterior:
         """The `Posterior` that `observe` returns, with no model. `dims` is then unused."""
         problem, readings = self._read(
             X, y, sigma, chol, likelihood, offset, inputs, unit, unit_dim
         )
-        return Posterior(self.name or "y", Fit.frozen(problem, readings))
+        return TimePosterior(self.name or "y", Fit.frozen(problem, readings))
 
     def prior(
         self,
@@ -281,11 +281,7 @@ class Process:
     ) -> Problem:
         """One series, with numbers for its coefficients."""
         problem = bind_rows(terms, self._time_unit, X, driven=driven, inputs=inputs)
-        if is_symbolic(problem.system.values):
-            raise TypeError(
-                "The coefficients hold PyMC variables, but this result is an array. Build the "
-                "process from plain numbers, such as those of one posterior draw."
-            )
+        require_numbers(problem.system.values)
         return problem
 
     def _read(

@@ -1,5 +1,6 @@
 """Predictions from a fit: moments, paths, and a draw as a model variable."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,9 @@ import xarray as xr
 
 from pmde._equations.values import is_symbolic
 from pmde._ops.system import System
-from pmde._processes.draws import Draws
+from pmde._processes.draws import Draws, batches, mix
 from pmde._processes.fit import Fit
+from pmde._processes.problem import pick_component
 from pmde._processes.readings import check_new_variable, read_by_row, read_sigma
 
 
@@ -40,7 +42,7 @@ class Query:
     ) -> "Query":
         """Read the arguments that `Posterior.predict` documents."""
         problem, readings = fit.problem, fit.readings
-        blocks, index = problem.blocks_of(component), np.arange(len(problem.rows))
+        blocks, index = pick_component(problem.names, component), np.arange(len(problem.rows))
         if at is not None:
             extended, kept = problem.extend(at, unit, inputs)
             fit, index = Fit(extended, readings, kept), np.arange(len(kept), len(extended.rows))
@@ -95,19 +97,17 @@ class Query:
     def moments(self, draws: Draws, show: bool) -> xr.Dataset:
         """The mean and standard deviation of the mixture over the draws."""
         fit, layout = self.fit, self.fit.problem.layout()
-        centre: Any = 0.0
-        scatter: Any = 0.0
-        for count, case in enumerate(fit.cases(draws, (self.offset, self.noise), show=show), 1):
-            offset, noise = case.extras
-            moments = fit.solve(layout, case, moments=True)[2]
-            columns = moments.reshape(len(moments), case.system.shape.n, -1).transpose(2, 0, 1)
-            mean = self.project(case.system, columns[0]) + offset
-            factors = (self.project(case.system, column, centred=True) for column in columns[1:])
-            change = mean - centre
-            centre = centre + change / count
-            scatter = scatter + sum(f**2 for f in factors) + noise**2 + change**2 * (1 - 1 / count)
-        sd = np.sqrt(scatter / draws.size)
-        return xr.Dataset({"mean": self.wrap(centre, {}), "sd": self.wrap(sd, {})})
+
+        def each() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for case in fit.cases(draws, (self.offset, self.noise), show=show):
+                offset, noise = case.extras
+                moments = fit.solve(layout, case, moments=True)[2]
+                columns = moments.reshape(len(moments), case.system.shape.n, -1).transpose(2, 0, 1)
+                factors = (self.project(case.system, x, centred=True) for x in columns[1:])
+                variance = sum(factor**2 for factor in factors) + noise**2
+                yield self.project(case.system, columns[0]) + offset, variance
+
+        return xr.Dataset({name: self.wrap(x, {}) for name, x in mix(each()).items()})
 
     def paths(
         self, draws: Draws, count: int | None, seed: Any, show: bool, free: bool = False
@@ -122,10 +122,7 @@ class Query:
         batch = max(1, 2**22 // (len(layout.order) * fit.problem.system.shape.n))
         if free and not all(isinstance(x, np.ndarray) for x in symbols):
             batch = 1
-        order = np.argsort(sources, kind="stable")
-        alike = np.split(order, np.flatnonzero(np.diff(sources[order])) + 1)
-        groups = [group[i : i + batch] for group in alike for i in range(0, len(group), batch)]
-        index = [sources[group[0]] for group in groups]
+        index, groups = batches(sources, batch)
         cases = fit.cases(draws, symbols[1:], index=index, rng=rng if free else None, show=show)
         for case, group in zip(cases, groups, strict=True):
             offset, noise = case.extras
@@ -135,8 +132,14 @@ class Query:
                 out[group] += noise * rng.standard_normal((len(group), *out.shape[1:]))
         return self.wrap(out.reshape(*map(len, lead.values()), *out.shape[1:]), lead)
 
-    def variable(self, name: str, dims: Any, reader: System, y: Any, sigma: Any) -> Any:
-        """Add one joint draw to the current model, given the readings `y` of `reader`."""
+    def variable(self, name: str, dims: Any, states: Any = None) -> Any:
+        """Add one joint draw to the current model, given the readings or else all the `states`."""
+        reader, readings = self.fit.problem.system, self.fit.readings
+        if states is None:
+            y, sigma = self.fit.padded(readings.y - readings.offset, readings.sigma)
+        else:
+            reader = reader.seen_whole()
+            y, sigma = self.fit.padded(states, np.zeros((1, reader.shape.n)))
         problem, last = self.fit.problem, tuple(map(len, self.last_axis().values()))
         dims = check_new_variable(name, dims, (len(self.index), *last))
         (n, _, _, d, *_), rows, units = reader.shape, len(problem.rows), len(problem.rows.units)

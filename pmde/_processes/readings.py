@@ -69,7 +69,7 @@ def read_readings(y: Any, sigma: Any, offset: Any, rows: int, p: int) -> Reading
     if len(array) != rows:
         raise ValueError(
             f"y has {len(array)} rows and X has {rows}, so row {min(len(array), rows)} has no "
-            "partner. Give one reading for each time, with NaN where it is missing."
+            "partner. Give one reading for each row of X, with NaN where it is missing."
         )
     if array.ndim > 2 or array.size != rows * p:
         raise ValueError(

@@ -8,8 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from pmde._equations.values import Value, is_symbolic, list_rows
-from pmde._processes.clock import read_column
+from pmde._equations.values import Value, is_symbolic, list_rows, read_column
 
 
 def model_coords() -> dict[str, pd.Index]:

@@ -4,6 +4,7 @@ import resource
 
 import numpy as np
 import pymc as pm
+from timing import compiled
 
 from pmde import ODE, D
 
@@ -18,9 +19,7 @@ t, y = np.cumsum(rng.exponential(0.1, 1_000_000)), rng.normal(size=1_000_000)
 with pm.Model() as model:
     c, k, push, sigma = (pm.LogNormal(name) for name in ("c", "k", "push", "sigma"))
     posterior = ODE(D**2 + c * D + k, push).observe("y", t, y, sigma)
-function = model.logp_dlogp_function(ravel_inputs=True)
-function.set_extra_values({})
-assert np.isfinite(function(np.zeros(4))[0])
+compiled(model)()
 report("log density and gradient")
 posterior.predict(idata=dict.fromkeys(("c", "k", "push", "sigma"), 1.0))
 report("and then mean and sd at every point")

@@ -3,7 +3,7 @@
 import numpy as np
 import pymc as pm
 from celerite2.pymc import GaussianProcess, terms
-from timing import seconds_per_call
+from timing import compiled, seconds_per_call
 
 from pmde import ODE, D
 
@@ -37,7 +37,9 @@ designs = {
 print("| Readings | pmde, ns a point | celerite2, ns a point | Speed-up |\n|---|---|---|---|")
 for name, t in designs.items():
     y = oscillator(1, 2, 4).simulate(t, sigma=0.3, random_seed=rng).values.ravel()
-    ours, theirs = seconds_per_call({x: model(x, t, y) for x in ("pmde", "celerite2")}).values()
+    ours, theirs = seconds_per_call(
+        {x: compiled(model(x, t, y)) for x in ("pmde", "celerite2")}
+    ).values()
     print(
         f"| {name} | {ours / ROWS * 1e9:.0f} | {theirs / ROWS * 1e9:.0f} | {theirs / ours:.1f}× |"
     )

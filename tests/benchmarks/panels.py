@@ -8,7 +8,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
-from timing import seconds_per_call
+from timing import compiled, seconds_per_call
 
 from pmde import ODE, SDE, D, Start
 
@@ -48,7 +48,7 @@ def anomia(table):
 
 def sample(name, model):
     start = time.perf_counter()
-    idata = pm.sample(model=model, cores=2, random_seed=0, progressbar=False)
+    idata = pm.sample(1500, model=model, cores=2, random_seed=0, progressbar=False)
     seconds = time.perf_counter() - start
     population = [rv.name for rv in model.free_RVs if not rv.name.endswith("_each")]
     summary = az.summary(idata, var_names=population, round_to="none")
@@ -58,7 +58,9 @@ def sample(name, model):
     )
 
 
-many, one = seconds_per_call({"many": fleet(1000, 100), "one": fleet(1, 100_000)}).values()
+many, one = seconds_per_call(
+    {"many": compiled(fleet(1000, 100)), "one": compiled(fleet(1, 100_000))}
+).values()
 print(
     f"1,000 × 100 points: {many * 1e3:.1f} ms; 1 × 100,000: {one * 1e3:.1f} ms; {many / one:.2f}×"
 )

@@ -2,27 +2,30 @@
 
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 
-def seconds_per_call(models, rounds=40):
-    """The median time for each named model. Calls alternate, so drift affects all alike."""
-    calls = {}
-    for name, model in models.items():
-        with warnings.catch_warnings(action="ignore"):  # celerite2 runs in object mode
-            function = model.logp_dlogp_function(ravel_inputs=True)
-        function.set_extra_values({})
-        point = np.concatenate([np.ravel(x) for x in model.initial_point().values()])
-        assert np.isfinite(function(point)[0])
-        calls[name] = function, point
-    times = {name: [] for name in models}
+def compiled(model):
+    """A call of the function that PyMC's NUTS uses, at the model's initial point."""
+    with warnings.catch_warnings(action="ignore"):  # celerite2 runs in object mode
+        function = model.logp_dlogp_function(ravel_inputs=True)
+    function.set_extra_values({})
+    point = np.concatenate([np.ravel(x) for x in model.initial_point().values()])
+    assert np.isfinite(function(point)[0])
+    return partial(function, point)
+
+
+def seconds_per_call(calls, rounds=40):
+    """The median time of each named call. They take turns, so drift affects all alike."""
+    times = {name: [] for name in calls}
     with threadpool_limits(1):
         for _ in range(rounds):
-            for name, (function, point) in calls.items():
-                function(point)
+            for name, call in calls.items():
+                call()
                 start = time.perf_counter()
-                function(point)
+                call()
                 times[name].append(time.perf_counter() - start)
     return {name: np.median(values) for name, values in times.items()}

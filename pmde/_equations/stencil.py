@@ -1,0 +1,152 @@
+"""An operator as a sparse matrix of fixed pattern, whose entries follow its coefficients."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pmde._equations.domains import Domain
+from pmde._equations.operators import Expression
+from pmde._equations.values import Value, is_symbolic
+from pmde._equations.words import Word, atom_matrix, expand, word_symbol
+from pmde._ops.arrays import scatter
+
+
+class _Paths(NamedTuple):
+    """A word's entries: each adds its weight, times entries of variables, at a row and column."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    weights: np.ndarray
+    factors: list[tuple[Value, np.ndarray]]
+    exists: np.ndarray  # for each row
+
+    def take(self, index: np.ndarray) -> "_Paths":
+        factors = [(value, nodes[index]) for value, nodes in self.factors]
+        return _Paths(
+            self.rows[index], self.columns[index], self.weights[index], factors, self.exists
+        )
+
+
+def _trace(word: Word, domain: Domain) -> _Paths:
+    nodes = np.arange(domain.size)
+    paths = _Paths(nodes, nodes, np.ones(domain.size), [], np.ones(domain.size, bool))
+    for atom in reversed(word):
+        height = len(paths.exists)
+        if isinstance(atom, Value):
+            if atom.shape not in [(height,), domain.shape][: 1 + (height == domain.size)]:
+                raise ValueError(
+                    f"{atom.name} has shape {atom.shape}, but multiplies {height} rows. Give a "
+                    "scalar, or one value for each node."
+                )
+            if is_symbolic(atom.data):
+                paths.factors.append((atom, paths.rows))
+            else:
+                paths = paths._replace(weights=paths.weights * atom.data.ravel()[paths.rows])
+            continue
+        matrix, exists = atom_matrix(atom, domain)
+        if matrix.shape[1] != height:
+            raise ValueError(
+                f"operator applies {atom!r}, with {matrix.shape[1]} columns, to {height} values. "
+                "Check the matrices' shapes against the domain."
+            )
+        count = len(paths.rows)
+        ends = sparse.csr_array((np.ones(count), (paths.rows, np.arange(count))), (height, count))
+        onward, exists = (matrix @ ends).tocoo(), exists & (abs(matrix) @ ~paths.exists == 0)
+        paths = paths.take(onward.col)
+        paths = paths._replace(rows=onward.row, weights=paths.weights * onward.data, exists=exists)
+        if not paths.factors:
+            total = sparse.coo_array((paths.weights, paths[:2]), (len(exists), domain.size))
+            total.sum_duplicates()
+            paths = _Paths(total.row, total.col, total.data, [], exists)
+    return paths
+
+
+class Stencil:
+    """The discretised operator. `sketch` gives arbitrary numbers in place of variables."""
+
+    def __init__(
+        self, operator: Expression, domain: Domain, sketch: Callable[[Value], Any]
+    ) -> None:
+        self._operator, self._domain = operator, domain
+        #: The words of each block, without those whose coefficient is plainly zero.
+        self.words = [
+            [w for w, c in block.items() if c != 0] for block in expand(operator, domain, sketch)
+        ]
+        #: For each block, which of its rows exist.
+        self.exists: list[np.ndarray] = []
+        terms, height = [], 0
+        for b, words in enumerate(self.words):
+            traced = [_trace(word, domain) for word in words]
+            if len({len(paths.exists) for paths in traced}) > 1:
+                raise ValueError(
+                    "operator adds terms with different numbers of rows. To stack them, use a list."
+                )
+            exists = np.all([paths.exists for paths in traced] or [np.zeros(0, bool)], axis=0)
+            for word, paths in zip(words, traced, strict=True):
+                paths = paths.take(np.flatnonzero(exists[paths.rows] & (paths.weights != 0)))
+                keys = (height + np.cumsum(exists)[paths.rows] - 1) * domain.size + paths.columns
+                terms.append((b, word, keys, paths))
+            self.exists.append(exists)
+            height += int(exists.sum())
+        keys = np.unique(np.concatenate([np.zeros(0, int), *(term[2] for term in terms)]))
+        if not len(keys):
+            raise ValueError(
+                "operator is zero on this domain. Check its coefficients and the domain."
+            )
+        self.rows, self.columns = np.divmod(keys, domain.size)
+        self.shape = (height, domain.size)
+        self._terms = [
+            (b, word, np.searchsorted(keys, own), paths) for b, word, own, paths in terms
+        ]
+        symbols = {word: word_symbol(word, domain) for words in self.words for word in words}
+        self._symbols: Any = None if any(x is None for x in symbols.values()) else symbols
+
+    def matrix(self, entries: np.ndarray) -> sparse.csr_array:
+        """The matrix with these entries."""
+        starts = np.searchsorted(self.rows, np.arange(self.shape[0] + 1))
+        return sparse.csr_array((entries, self.columns, starts), self.shape)
+
+    def _parts(self, bind: Callable[[Value], Any]) -> list[Any]:
+        parts = []
+        for _, _, targets, paths in self._terms:
+            weights = paths.weights
+            for value, nodes in paths.factors:
+                weights = weights * bind(value).ravel()[nodes]
+            parts.append(scatter(weights, targets, len(self.rows)))
+        return parts
+
+    def entries(self, bind: Callable[[Value], Any]) -> Any:
+        """The entries, as numbers or as a variable."""
+        blocks = expand(self._operator, self._domain, bind)
+        scales = [blocks[b][word] for b, word, *_ in self._terms]
+        return sum(scale * part for scale, part in zip(scales, self._parts(bind), strict=True))
+
+    def typical_entries(self, sketch: Callable[[Value], Any]) -> np.ndarray:
+        """The entries under `sketch`, in a way that makes every word count about equally."""
+        blocks = expand(self._operator, self._domain, sketch)
+        signs = [
+            np.sign(blocks[b][word]) * (1 + 0.1 * np.sin(i))
+            for i, (b, word, *_) in enumerate(self._terms)
+        ]
+        parts = zip(signs, self._parts(sketch), strict=True)
+        return np.sum([sign * part / (np.abs(part).max() or 1) for sign, part in parts], axis=0)
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether the grid's sines and cosines are the eigenvectors of RᵀR."""
+        return self._symbols is not None and all(exists.all() for exists in self.exists)
+
+    def spectrum(self, bind: Callable[[Value], Any], absolute: bool = False) -> Any:
+        """The eigenvalues of RᵀR, if it `is_diagonal`; with `absolute`, as if nothing cancelled."""
+        total = 0.0
+        for words, block in zip(
+            self.words, expand(self._operator, self._domain, bind), strict=True
+        ):
+            for part in (np.real, np.imag):
+                terms = [
+                    block[w] * part(self._symbols[w]) for w in words if part(self._symbols[w]).any()
+                ]
+                total = total + sum(map(abs, terms) if absolute else terms) ** 2
+        return total

@@ -1,0 +1,33 @@
+"""A few operations that take NumPy arrays and PyTensor variables alike."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from scipy import sparse
+
+
+def module(*arrays: Any) -> Any:
+    """`pytensor.tensor` if any argument is a variable, else NumPy."""
+    return pt if any(isinstance(x, Variable) for x in arrays) else np
+
+
+def join(parts: list[Any], axis: int = -1) -> Any:
+    """Concatenate."""
+    return module(*parts).concatenate(parts, axis=axis)
+
+
+def scatter(values: Any, targets: np.ndarray, size: int) -> Any:
+    """Sum `values` into `size` places; a variable may have leading axes."""
+    if module(values) is np:
+        return np.bincount(targets, values, size).astype(float)
+    return pt.zeros((*values.shape[:-1], size), dtype="float64")[..., targets].inc(values)
+
+
+def apply(matrix: sparse.sparray, x: Any) -> Any:
+    """A constant sparse matrix times a vector."""
+    if module(x) is np:
+        return matrix @ x
+    entries = matrix.tocoo()
+    return scatter(entries.data * x[..., entries.col], entries.row, matrix.shape[0])

@@ -1,0 +1,106 @@
+"""A process in time, conditioned on readings."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pmde._processes import checks, plots
+from pmde._processes.clock import read_times
+from pmde._processes.draws import Draws
+from pmde._processes.fit import Fit
+from pmde._processes.posterior import Posterior
+from pmde._processes.query import Query
+
+
+class TimePosterior(Posterior):
+    """A `Posterior` in time, where every method is linear in the number of rows."""
+
+    def __init__(self, name: str, fit: Fit) -> None:
+        super().__init__(name)
+        self._fit = fit
+
+    def _evidence(self, draws: Draws, show: bool) -> Iterator[float]:
+        fit, layout = self._fit, self._fit.problem.layout()
+        return (fit.solve(layout, case)[0][1] for case in fit.cases(draws, show=show))
+
+    def _query(self, at: Any, *options: Any) -> Query:
+        return Query.read(self._fit, at, *options)
+
+    def _leave_one_out(self, draws: Draws, show: bool) -> xr.Dataset:
+        return checks.leave_one_out(self._fit, draws, self._name, show)
+
+    def one_step_ahead(self, idata: Any = None, *, progressbar: bool = True) -> xr.DataArray:
+        """log p(yᵢ | the unit's earlier y, parameters), shaped like `y` for each draw.
+
+        Within a row, each output is also given those before it. An entry is NaN if it is missing
+        or goes to pin a diffuse state. With a proper start, they sum to the marginal likelihood.
+        """
+        draws = Draws(idata)
+        return self._like_y(
+            checks.log_density(*checks.one_step(self._fit, draws, progressbar)), draws
+        )
+
+    def innovations(self, idata: Any = None, *, progressbar: bool = True) -> xr.DataArray:
+        """The errors of the `one_step_ahead` predictions, in their standard deviations.
+
+        They are independent standard normals if the model is right.
+        """
+        draws = Draws(idata)
+        return self._like_y(checks.one_step(self._fit, draws, progressbar)[0], draws)
+
+    def plot_innovations(
+        self, idata: Any = None, *, ax: Any = None, progressbar: bool = True
+    ) -> Any:
+        """Plot the posterior mean `innovations` against time, lag and normal quantiles.
+
+        Returns the axes, three for each output; `ax` may supply them.
+        """
+        z, rows = self.innovations(idata, progressbar=progressbar), self._fit.problem.rows
+        z = z.mean([dim for dim in ("chain", "draw") if dim in z.dims], skipna=False)
+        return plots.plot_innovations(z, rows.order(), rows.codes, rows.clock.time_unit, ax)
+
+    def plot(
+        self,
+        at: Any = None,
+        idata: Any = None,
+        *,
+        ax: Any = None,
+        states: bool = False,
+        component: str | int | None = None,
+        pred_noise: Any = False,
+        offset: Any = 0,
+        inputs: Any = None,
+        unit: Any = None,
+        progressbar: bool = True,
+    ) -> Any:
+        """Plot the mean, bands of one and two standard deviations, and the data.
+
+        There is a panel for each unit and each output or state. With `at` but no `unit`, every
+        unit is drawn at those times. Without `offset`, the data are drawn less their fitted
+        offset. Returns the axes, which `ax` may supply; the rest is as for `predict`.
+        """
+        fit, draws, rows = self._fit, Draws(idata), self._fit.problem.rows
+        if at is not None and unit is None and rows.units.labels is not None:
+            labels, at = rows.units.labels[rows.units.used], read_times("at", at)
+            again = np.tile(np.arange(len(at)), len(labels))
+            at, unit = at[again], labels.repeat(len(at))
+            if np.ndim(inputs):
+                inputs = (
+                    inputs.iloc[again] if hasattr(inputs, "iloc") else np.asarray(inputs)[again]
+                )
+        query = Query.read(fit, at, states, component, pred_noise, offset, inputs, unit)
+        prediction, data = query.moments(draws, progressbar), None
+        if not states and (component is None or len(fit.problem.names) == 1):
+            y = plots.less_offset(
+                fit.readings.y, fit.readings.offset, query.offset, draws, rows.units
+            )
+            data = self._like_y(y, Draws(None))
+        label = self._name
+        if component is not None:
+            label = fit.problem.names[query.blocks[0]] or f"{label}, component {component}"
+        return plots.plot_fit(prediction, data, label, rows.clock.time_unit, ax)
+
+    def _like_y(self, array: np.ndarray, draws: Draws) -> xr.DataArray:
+        return Query.read(self._fit, None).wrap(array, draws.coords).rename(self._name)

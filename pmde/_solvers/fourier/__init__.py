@@ -1,0 +1,1 @@
+"""The transform that diagonalises constant coefficients on a periodic grid."""

@@ -1,0 +1,62 @@
+"""The Hartley transform: a real Fourier transform that is orthogonal and its own inverse."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmde._solvers.jit import allocating, kernel
+
+
+class Cells(NamedTuple):
+    """The shape of a grid, with 1 for an axis that it lacks."""
+
+    first: int = 1
+    second: int = 1
+    third: int = 1
+
+
+@allocating
+def _transform_first_axis(x: np.ndarray, n: int) -> np.ndarray:
+    """Stockham's FFT along the first axis, of length `n`, which then becomes the last axis.
+
+    Each prime factor p of `n` costs p passes over the data.
+    """
+    roots, out = np.empty(n, np.complex128), np.empty_like(x)
+    for j in range(n):
+        roots[j] = complex(np.cos(2 * np.pi * j / n), -np.sin(2 * np.pi * j / n))
+    others = len(x) // n
+    left, run = n, others
+    while left > 1:
+        p = 2
+        while left % p:
+            p += 1
+        m = left // p
+        for j in range(m):
+            for k in range(p):
+                target = out[(p * j + k) * run : (p * j + k + 1) * run]
+                target[:] = 0
+                for r in range(p):
+                    root = roots[(k * (j + r * m)) % left * (n // left)]
+                    source = x[(j + r * m) * run :]
+                    for i in range(run):
+                        target[i] += root * source[i]
+        x, out, left, run = out, x, m, run * p
+    for j in range(n):
+        for i in range(others):
+            out[i * n + j] = x[j * others + i]
+    return out
+
+
+@kernel("f1")
+def hartley(cells: Cells, values: np.ndarray) -> tuple[np.ndarray]:
+    """Transform a grid's values, flattened in C order."""
+    x, out = np.empty(len(values), np.complex128), np.empty(len(values))
+    if len(values) != cells.first * cells.second * cells.third:
+        raise ValueError("The values do not fill the grid.")
+    for i in range(len(x)):
+        x[i] = values[i] / np.sqrt(len(x))
+    for n in cells:
+        x = _transform_first_axis(x, n)
+    for i in range(len(x)):
+        out[i] = x[i].real - x[i].imag
+    return (out,)

@@ -1,0 +1,103 @@
+"""Givens QR of a banded S. It never forms SᵀS, which on a fine 1-D grid has no digits left.
+
+Row i of the triangular factor is stored from its diagonal on: ``R[i, j]`` is entry (i, i + j).
+"""
+
+import math
+
+import numpy as np
+
+from pmde._solvers.jit import allocating, inline, inner
+from pmde._solvers.sparse.analysis import Plan
+
+
+@inline
+def _turn(a: np.ndarray, b: np.ndarray, cosine: float, sine: float) -> None:
+    for j in range(len(a)):
+        a[j], b[j] = cosine * a[j] + sine * b[j], cosine * b[j] - sine * a[j]
+
+
+@allocating
+def factorise(plan: Plan, s: np.ndarray, B: np.ndarray, R: np.ndarray, X: np.ndarray) -> float:
+    """Write R, which starts as zeros, and add Qᵀb to the row of X for each row b of B.
+
+    Returns log det SᵀS.
+    """
+    n, band = R.shape
+    entries, right = np.zeros(2 * band), np.empty(len(B))
+    for row in plan.rows:
+        start, end = plan.starts[row], plan.starts[row + 1]
+        first = plan.columns[start:end].min()
+        entries[:] = 0.0
+        for a in range(start, end):
+            entries[plan.columns[a] - first] = s[a]
+        for k in range(len(B)):
+            right[k] = B[k, row]
+        for j in range(min(band, n - first)):
+            if entries[j] != 0:
+                length = math.hypot(R[first + j, 0], entries[j])
+                cosine, sine = R[first + j, 0] / length, entries[j] / length
+                _turn(R[first + j], entries[j:], cosine, sine)
+                _turn(X[: len(B), first + j], right, cosine, sine)
+    logs = 0.0
+    for i in range(n):
+        logs += 2 * np.log(R[i, 0])
+    return logs
+
+
+@inner
+def substitute(R: np.ndarray, X: np.ndarray, transposed: bool) -> None:
+    """Overwrite each row of X with R⁻¹, or R⁻ᵀ, times it."""
+    n, band = R.shape
+    for x in X:
+        for turn in range(n):
+            i = turn if transposed else n - 1 - turn
+            for j in range(1, min(band, turn + 1)):
+                x[i] -= R[i - j, j] * x[i - j] if transposed else R[i, j] * x[i + j]
+            x[i] /= R[i, 0]
+
+
+@allocating
+def times_inverse(
+    plan: Plan, R: np.ndarray, s: np.ndarray, t: np.ndarray, out: np.ndarray
+) -> float:
+    """Add T·Z for Z = (SᵀS)⁻¹ to `out`, and return √Σ (SᵀS)ᵢᵢZᵢᵢ, which magnifies rounding error.
+
+    Z's own recursion would square that error. So this one moves a square root C of Z's block at
+    the unknowns i to i + band − 1.
+    """
+    n, band = R.shape
+    C, combined = np.zeros((band, band + 1)), np.empty(band)
+    pending, growth = len(plan.rows) - 1, 0.0
+    for i in range(n - 1, -1, -1):
+        # Rows and columns shift by one, and xᵢ = (z − Σ R[i, j]·xᵢ₊ⱼ)/R[i, 0] joins on top.
+        for j in range(band - 1, 0, -1):
+            for k in range(j):
+                C[j, k] = C[j - 1, k]
+            C[j, j] = 0.0
+        for k in range(band):
+            C[0, k] = 0.0
+            for j in range(k + 1, band):
+                C[0, k] -= R[i, j] * C[j, k] / R[i, 0]
+        C[0, band - 1] = 1 / R[i, 0]
+        for k in range(band - 1, 0, -1):
+            if C[0, k] != 0:
+                length = math.hypot(C[0, k - 1], C[0, k])
+                _turn(C[:, k - 1], C[:, k], C[0, k - 1] / length, C[0, k] / length)
+                for j in range(k):
+                    C[j, k] = 0.0
+
+        while pending >= 0:
+            start, end = plan.starts[plan.rows[pending]], plan.starts[plan.rows[pending] + 1]
+            if plan.columns[start:end].min() != i:
+                break
+            pending -= 1
+            combined[:] = 0.0
+            for a in range(start, end):
+                for k in range(band):
+                    combined[k] += t[a] * C[plan.columns[a] - i, k]
+            for a in range(start, end):
+                for k in range(band):
+                    out[a] += combined[k] * C[plan.columns[a] - i, k]
+                    growth += (s[a] * C[plan.columns[a] - i, k]) ** 2
+    return np.sqrt(growth)

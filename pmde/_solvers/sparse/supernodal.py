@@ -1,0 +1,139 @@
+"""Multifrontal Cholesky factorisation of SᵀS, and its inverse on the factor's pattern.
+
+A supernode is a run of w columns, stored as a dense panel of h rows in column-major order. The
+r = h − w rows below its diagonal block also index an r × r square on the stack: in factorising,
+the update that it owes its parent, and in inverting, the inverse's entries there.
+"""
+
+import numpy as np
+
+from pmde._solvers.jit import allocating, inline, inner
+from pmde._solvers.sparse import blas
+from pmde._solvers.sparse.analysis import FIRST, PANEL, PARENT, ROWS, STACK, Plan
+
+
+@inline
+def _sizes(table: np.ndarray, s: int) -> tuple[int, int, int]:
+    w, h = table[s + 1, FIRST] - table[s, FIRST], table[s + 1, ROWS] - table[s, ROWS]
+    return w, h, h - w
+
+
+@inner
+def _exchange(plan: Plan, s: int, L: np.ndarray, stack: np.ndarray, upward: bool) -> None:
+    """Add the square of supernode `s` to its parent's front, or else copy it from there."""
+    table, parent = plan.table, plan.table[s, PARENT]
+    (w, _, r), (pw, ph, pr) = _sizes(table, s), _sizes(table, parent)
+    places = plan.relative[table[s, ROWS] + w : table[s + 1, ROWS]]
+    for j in range(r):
+        own, target = stack[table[s, STACK] + j * r :], places[j]
+        shift = 0 if target < pw else pw
+        if target < pw:
+            theirs = L[table[parent, PANEL] + target * ph :]
+        else:
+            theirs = stack[table[parent, STACK] + (target - pw) * pr :]
+        # Unsigned indices spare the test for negative ones.
+        if upward:
+            for i in range(np.uint64(j), np.uint64(r)):
+                theirs[np.uint64(places[i] - shift)] += own[i]
+        else:
+            for i in range(np.uint64(j), np.uint64(r)):
+                own[i] = theirs[np.uint64(places[i] - shift)]
+
+
+@allocating
+def factorise(plan: Plan, s: np.ndarray, L: np.ndarray, stack: np.ndarray) -> float:
+    """Write the factor to `L`, which starts as zeros. Returns log det SᵀS, or NaN if singular."""
+    table, pair = plan.table, 0
+    for row in range(len(plan.starts) - 1):
+        for a in range(plan.starts[row], plan.starts[row + 1]):
+            for b in range(plan.starts[row], a + 1):
+                L[plan.pairs[pair]] += s[a] * s[b]
+                pair += 1
+    logs, begun = 0.0, np.zeros(len(table), np.bool_)
+    for node in range(len(table) - 1):
+        w, h, r = _sizes(table, node)
+        panel, parent = L[table[node, PANEL] :], table[node, PARENT]
+        if blas.potrf((w, panel, h)) != 0:
+            return np.nan
+        for j in range(w):
+            logs += 2 * np.log(panel[j * h + j])
+        if r > 0:
+            blas.trsm_transposed((r, w, 1.0, panel, h, panel[w:], h))
+            keep = 1.0 if begun[node] else 0.0
+            blas.syrk((r, w, -1.0, panel[w:], h, keep, stack[table[node, STACK] :], r))
+            if not begun[parent]:
+                begun[parent] = True
+                stack[table[parent, STACK] : table[node, STACK]] = 0.0
+            _exchange(plan, node, L, stack, True)
+    return logs
+
+
+@allocating
+def solve(plan: Plan, L: np.ndarray, X: np.ndarray) -> None:
+    """Overwrite each row of X with (SᵀS)⁻¹ times it."""
+    table, c, tallest = plan.table, len(X), 0
+    for node in range(len(table) - 1):
+        tallest = max(tallest, _sizes(table, node)[1])
+    work = np.empty(tallest * c)  # c × h, column-major
+    for turn in range(2 * (len(table) - 1) if c else 0):
+        forward = turn < len(table) - 1
+        node = turn if forward else 2 * (len(table) - 1) - 1 - turn
+        w, h, r = _sizes(table, node)
+        panel, rows = L[table[node, PANEL] :], plan.rows[table[node, ROWS] :]
+        for i in range(h):
+            for k in range(c):
+                work[i * c + k] = X[k, rows[i]]
+        if forward:
+            blas.trsm_transposed((c, w, 1.0, panel, h, work, c))
+            blas.gemm_by_transposed((c, r, w, -1.0, work, c, panel[w:], h, 1.0, work[w * c :], c))
+        else:
+            blas.gemm((c, w, r, -1.0, work[w * c :], c, panel[w:], h, 1.0, work, c))
+            blas.trsm((c, w, 1.0, panel, h, work, c))
+        for i in range(h if forward else w):
+            for k in range(c):
+                X[k, rows[i]] = work[i * c + k]
+
+
+@allocating
+def invert(plan: Plan, L: np.ndarray, stack: np.ndarray) -> None:
+    """Overwrite the factor with the same entries of Z = (SᵀS)⁻¹, by Takahashi's recursion."""
+    table, largest = plan.table, 0
+    for node in range(len(table) - 1):
+        w, _, r = _sizes(table, node)
+        largest = max(largest, w * r)
+    Y = np.empty(largest)
+    for node in range(len(table) - 2, -1, -1):
+        w, h, r = _sizes(table, node)
+        panel = L[table[node, PANEL] :]
+        if r > 0:
+            _exchange(plan, node, L, stack, False)
+            for j in range(w):
+                for i in range(r):
+                    Y[j * r + i] = panel[j * h + w + i]
+            blas.trsm((r, w, 1.0, panel, h, Y, r))
+            blas.symm((r, w, -1.0, stack[table[node, STACK] :], r, Y, r, 0.0, panel[w:], h))
+        blas.potri((w, panel, h))
+        if r > 0:
+            blas.gemm_transposed((w, w, r, -1.0, Y, r, panel[w:], h, 1.0, panel, h))
+
+
+@inner
+def times_inverse(
+    plan: Plan, Z: np.ndarray, s: np.ndarray, t: np.ndarray, out: np.ndarray
+) -> float:
+    """Add T·Z, on the pattern that T shares with S, to `out`.
+
+    Returns Σ (SᵀS)ᵢᵢZᵢᵢ, which is how much the log determinant magnifies rounding error.
+    """
+    pair, growth = 0, 0.0
+    for row in range(len(plan.starts) - 1):
+        for a in range(plan.starts[row], plan.starts[row + 1]):
+            for b in range(plan.starts[row], a):
+                z = Z[plan.pairs[pair]]
+                out[a] += z * t[b]
+                out[b] += z * t[a]
+                pair += 1
+            out[a] += Z[plan.pairs[pair]] * t[a]
+            growth += Z[plan.pairs[pair]] * s[a] ** 2
+            pair += 1
+    return growth
