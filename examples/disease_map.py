@@ -4,6 +4,7 @@ Data: N. Cressie's counts, with the counties' borders, via libpysal.
 """
 
 import arviz as az
+import geopandas
 import libpysal
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,15 +12,10 @@ import pymc as pm
 
 import pmde
 
-
-def read(suffix):
-    return libpysal.io.open(libpysal.examples.get_path(f"sids2.{suffix}"))
-
-
-table = read("dbf")
-births, deaths = np.array(table.by_col("BIR74")), np.array(table.by_col("SID74"))
-pairs = [(a, b) for a, others in read("gal").read().neighbors.items() for b in others]
-counties = pmde.Graph.from_edges(*zip(*pairs, strict=True), nodes=table.by_col("FIPS"))
+table = geopandas.read_file(libpysal.examples.get_path("sids2.shp"))
+births, deaths = table.BIR74.to_numpy(), table.SID74.to_numpy().astype(int)
+i, j = table.sindex.query(table.geometry, predicate="intersects")
+counties = pmde.Graph.from_edges(table.NAME.iloc[i], table.NAME.iloc[j], nodes=table.NAME)
 expected = births * deaths.sum() / births.sum()
 
 with pm.Model(coords={"county": counties.nodes}):
@@ -37,10 +33,8 @@ colours = plt.cm.ScalarMappable(plt.Normalize(0, 2), "RdBu_r")
 figure, axes = plt.subplots(2, figsize=(9, 6), layout="constrained")
 maps = {"deaths / expected": deaths / expected, "posterior mean risk": risk}
 for ax, (title, values) in zip(axes, maps.items(), strict=True):
-    for county, value in zip(read("shp"), values, strict=True):
-        for ring in county.parts:
-            ax.fill(*np.transpose(ring), fc=colours.to_rgba(value), ec="0.4", lw=0.3)
-    ax.set(title=title, aspect=1.22, xticks=[], yticks=[])
+    table.plot(color=colours.to_rgba(values), edgecolor="0.4", linewidth=0.3, aspect=1.22, ax=ax)
+    ax.set(title=title, xticks=[], yticks=[])
 figure.colorbar(colours, ax=axes, extend="max")
 plt.savefig("disease_map.png", dpi=120)
 print("Saved disease_map.png")

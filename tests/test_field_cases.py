@@ -9,7 +9,7 @@ import pytest
 from oracle import as_point, assert_close, value_and_gradient
 from scipy import optimize, sparse, special
 
-from pmde import ODE, D, Field, Graph, Grid, gradient, hessian, laplacian
+from pmde import ODE, D, Field, Graph, Grid, Operator, gradient, hessian, laplacian
 from pmde._solvers import dense
 
 XY = {"x": np.arange(5) * 0.5, "y": np.arange(4) * 2.0}
@@ -89,6 +89,15 @@ def test_an_order_four_operator_on_fine_steps():
     assert posterior.log_marginal_likelihood() == pytest.approx(density, abs=1e-5)
     assert_close(posterior.predict(points * h)["mean"], mean, 1e-5)
     np.testing.assert_allclose(posterior.predict(points * h)["sd"] ** 2, np.diag(covariance), 1e-5)
+
+
+def test_a_chain_like_matrix_of_high_order_is_solved_on_any_domain():
+    step = sparse.diags_array([1.0, -0.984375], offsets=[0, -1], shape=(4096, 4096))
+    field = Field(Operator(step) ** 4, Graph(sparse.csr_array((4096, 4096))))
+    lags = np.arange(4096)
+    variance = np.sum((special.comb(lags + 3, 3) * 0.984375**lags) ** 2)
+    density = field.condition([4095], [0.0], 1).log_marginal_likelihood()
+    assert density == pytest.approx(-0.5 * np.log(2 * np.pi * (variance + 1)), abs=1e-5)
 
 
 def test_cholesky_says_when_it_has_lost_the_answer():

@@ -70,16 +70,22 @@ class FieldSum:
         y: Any,
         sigma: Any = None,
         *,
+        chol: Any = None,
+        likelihood: Any = None,
         offset: Any = 0,
+        inputs: Any = None,
+        unit: Any = None,
+        unit_dim: str | None = None,
         dims: Any = None,
-        **options: Any,
     ) -> FieldPosterior:
         """Add the readings `y` at X to the current model, with the field integrated out.
 
         NaN in `y` is a missing value, and a `sigma` of 0 is exact. For the whole of a grid, `y`,
-        `sigma` and `offset` may have its shape. The other options of a process in time are refused.
+        `sigma` and `offset` may have its shape. `chol`, `inputs` and units are refused.
         """
-        fit = self._fit(X, y, sigma, offset, **options)
+        refuse_time_arguments(chol=chol, inputs=inputs, unit=unit, unit_dim=unit_dim)
+        read_errors(sigma, None, likelihood, 1)
+        fit = FieldFit(self._terms, X, y, sigma, offset)
         shape = (
             variable_shape(fit.design, dims) if dims is not None or np.ndim(y) > 1 else fit.y.shape
         )
@@ -97,12 +103,18 @@ class FieldSum:
         y: Any,
         sigma: Any = None,
         *,
+        chol: Any = None,
+        likelihood: Any = None,
         offset: Any = 0,
+        inputs: Any = None,
+        unit: Any = None,
+        unit_dim: str | None = None,
         dims: Any = None,
-        **options: Any,
     ) -> FieldPosterior:
         """The `Posterior` that `observe` returns, with no model. `dims` is then unused."""
-        return FieldPosterior(self.name or "y", self._fit(X, y, sigma, offset, **options))
+        refuse_time_arguments(chol=chol, inputs=inputs, unit=unit, unit_dim=unit_dim)
+        read_errors(sigma, None, likelihood, 1)
+        return FieldPosterior(self.name or "y", FieldFit(self._terms, X, y, sigma, offset))
 
     def prior(
         self,
@@ -212,23 +224,6 @@ class FieldSum:
 
     def _output(self, design: Design, f: Any) -> Any:
         return apply(design.matrix, f) + design.level(self._terms, own_data)
-
-    def _fit(
-        self,
-        X: Any,
-        y: Any,
-        sigma: Any,
-        offset: Any,
-        *,
-        chol: Any = None,
-        likelihood: Any = None,
-        inputs: Any = None,
-        unit: Any = None,
-        unit_dim: Any = None,
-    ) -> FieldFit:
-        refuse_time_arguments(chol=chol, inputs=inputs, unit=unit, unit_dim=unit_dim)
-        read_errors(sigma, None, likelihood, 1)
-        return FieldFit(self._terms, X, y, sigma, offset)
 
 
 class Field(FieldSum):

@@ -192,10 +192,11 @@ class FieldTerm:
 
     def analyse(self, pattern: sparse.csr_array) -> Any:
         """Plan a factorisation with this term's solver."""
-        line = isinstance(self.domain, Grid) and len(self.domain.shape) == 1
-        local = np.diff(self.pattern.indptr).max() <= 32
-        banded = self.solver == "banded" or (self.solver != "supernodal" and line and local)
-        return analyse(pattern, banded, self.max_memory)
+        natural = (
+            (128 if len(self.domain.shape) == 1 else 0) if isinstance(self.domain, Grid) else 8
+        )
+        widest = {"banded": pattern.shape[1], "supernodal": 0}.get(self.solver, natural)
+        return analyse(pattern, widest, self.max_memory)
 
     @cached_property
     def plan(self) -> Any:

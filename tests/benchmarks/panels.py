@@ -22,11 +22,11 @@ def fleet(units, rows):
     damping, stiffness = rng.lognormal(0, 0.3, units), rng.lognormal(np.log(25), 0.3, units)
     y = ODE(D**2 + damping * D + stiffness, 2).simulate(t, sigma=0.05, unit=unit, random_seed=rng)
     with pm.Model() as model:
-        each = {}  # centred, as 100 readings say much about a unit
-        for name, guess in {"damping": 0, "stiffness": 3}.items():
-            centre, spread = pm.Normal(f"{name}_mu", guess, 1), pm.HalfNormal(f"{name}_sd", 0.5)
-            each[name] = pm.LogNormal(f"{name}_each", centre, spread, shape=units)
-        process = ODE(D**2 + each["damping"] * D + each["stiffness"], pm.HalfNormal("push", 3))
+        # A record says much about its stiffness, which is centred, and little about its damping.
+        mu, sd = pm.Normal("mu", [0, 3], 1), pm.HalfNormal("sd", 0.5, shape=2)
+        damping = pm.math.exp(mu[0] + sd[0] * pm.Normal("damping_each", shape=units))
+        stiffness = pm.LogNormal("stiffness_each", mu[1], sd[1], shape=units)
+        process = ODE(D**2 + damping * D + stiffness, pm.HalfNormal("push", 3))
         process.observe("y", t, y.values.ravel(), pm.HalfNormal("sigma", 0.1), unit=unit)
     return model
 
@@ -48,7 +48,7 @@ def anomia(table):
 
 def sample(name, model):
     start = time.perf_counter()
-    idata = pm.sample(1500, model=model, cores=2, random_seed=0, progressbar=False)
+    idata = pm.sample(model=model, cores=2, random_seed=0, progressbar=False)
     seconds = time.perf_counter() - start
     population = [rv.name for rv in model.free_RVs if not rv.name.endswith("_each")]
     summary = az.summary(idata, var_names=population, round_to="none")

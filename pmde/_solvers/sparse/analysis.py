@@ -193,7 +193,7 @@ def _check_memory(size: float, limit: float, remedy: str) -> None:
 
 @lru_cache(maxsize=4)
 def _analyse(
-    n: int, pointers: bytes, indices: bytes, banded: bool, limit: float
+    n: int, pointers: bytes, indices: bytes, widest: int, limit: float
 ) -> tuple[Size, Plan]:
     starts, columns = np.frombuffer(pointers, np.int64), np.frombuffer(indices, np.int64)
     lengths, nothing = np.diff(starts), np.zeros(0, np.int64)
@@ -203,18 +203,16 @@ def _analyse(
     apart = links.row != links.col
     graph = sparse.csr_array((links.data[apart], (links.row[apart], links.col[apart])), (n, n))
 
-    if banded:
-        orders = np.arange(n), np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
-        bands = [1 + np.abs(p[links.row] - p[links.col]).max(initial=0) for p in orders]
-        band = int(min(bands))
+    orders = np.arange(n), np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
+    bands = [1 + int(np.abs(p[links.row] - p[links.col]).max(initial=0)) for p in orders]
+    if (band := min(bands)) <= widest:
         position: np.ndarray = orders[bands.index(band)]
-        _check_memory(8.0 * n * band * (band + 1), limit, "choose solver='supernodal', ")
+        _check_memory(8.0 * n * band, limit, "choose solver='supernodal', ")
         first = np.full(len(lengths), n)
         np.minimum.at(first, np.repeat(np.arange(len(lengths)), lengths), position[columns])
         rows, table = np.argsort(first, kind="stable")[: np.count_nonzero(lengths)], nothing[None]
-        return Size(n, band), Plan(
-            starts, position[columns], position, table, rows, nothing, nothing
-        )
+        plan = Plan(starts, position[columns], position, table, rows, nothing, nothing)
+        return Size(n, band), plan
 
     size, position = Size(n, 0), np.arange(n)
     if graph.nnz:
@@ -228,7 +226,10 @@ def _analyse(
     return size, Plan(starts, columns, position, table, rows, relative, pairs)
 
 
-def analyse(pattern: sparse.csr_array, banded: bool, limit: float) -> tuple[Size, Plan]:
-    """Plan the factorisation, or refuse it if it needs over `limit` bytes."""
+def analyse(pattern: sparse.csr_array, widest: int, limit: float) -> tuple[Size, Plan]:
+    """Plan the factorisation, or refuse it if it needs over `limit` bytes.
+
+    It is banded QR if some order has a bandwidth of at most `widest`.
+    """
     pointers, indices = (x.astype(np.int64).tobytes() for x in (pattern.indptr, pattern.indices))
-    return _analyse(int(pattern.shape[1]), pointers, indices, banded, limit)
+    return _analyse(int(pattern.shape[1]), pointers, indices, widest, limit)
