@@ -34,7 +34,7 @@ figure, axes = plt.subplots(2, figsize=(9, 6), layout="constrained")
 maps = {"deaths / expected": deaths / expected, "posterior mean risk": risk}
 for ax, (title, values) in zip(axes, maps.items(), strict=True):
     table.plot(color=colours.to_rgba(values), edgecolor="0.4", linewidth=0.3, aspect=1.22, ax=ax)
-    ax.set(title=title, xticks=[], yticks=[])
+    ax.set(title=title, xlabel="", ylabel="", xticks=[], yticks=[])
 figure.colorbar(colours, ax=axes, extend="max")
 plt.savefig("disease_map.png", dpi=120)
 print("Saved disease_map.png")

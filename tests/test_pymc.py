@@ -43,7 +43,6 @@ def test_pendulum_converges(sampler):
     model, angle = pendulum_model()
     idata = pm.sample(model=model, **sampler, **QUIET)
     summary = az.summary(idata, round_to="none")
-    print(summary)
     assert summary.r_hat.max() <= 1.01
     assert summary.ess_bulk.min() >= 500
     assert abs(summary["mean"]["stiffness"] - 25) < 3 * summary["sd"]["stiffness"]
