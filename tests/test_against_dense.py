@@ -140,6 +140,13 @@ def test_diffuse_starts_and_backcasts(operator, sigma):
     assert_matches_dense(ODE(operator, 0.6), t, y, sigma, at=[-1.0, 2.2, 8.0])
 
 
+def test_terms_of_a_sum_start_at_their_own_times():
+    t, y = np.array([1.0, 1.5, 3, 4]), np.array([0.3, -1, 2, 0.5])
+    early, late = ODE(D, 0.5, start=Start(2, 0.3, time=-2)), ODE(D + 1, 1, start=Start(0, 2))
+    assert_close((early + late).kernel([1.0]), [[0.09 + 0.25 * 3 + 4]])
+    assert_matches_dense(early + late + ODE(D**2, 1), t, y, 0.2, at=[2.0, 6.0], mean=2)
+
+
 def test_exact_readings_pin_a_noiseless_line():
     posterior = ODE(D**2, 0).condition([1, 3], [2.0, 8.0], 0)
     assert_close(posterior.predict([0, 2, 5])["mean"], [-1, 5, 14])

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pmde._equations.values import current, list_rows, read_column, read_matrix, to_floats
+from pmde._equations.values import Value, current, list_rows, read_column, read_matrix, to_floats
 
 BOUNDARIES = ("neumann", "periodic", "dirichlet", "free")
 
@@ -303,3 +303,19 @@ def _positions(name: str, labels: pd.Index, nodes: pd.Index) -> np.ndarray:
 
 
 Domain = Grid | Graph
+
+
+def check_order(value: Value, domain: Domain) -> None:
+    """Refuse values over the nodes whose own labels put them in another order."""
+    axes, labels = tuple(domain._coords), value.labels
+    if set(value.dims) == set(axes) and value.dims != axes:
+        raise ValueError(
+            f"{value.name} has the axes {value.dims}. Transpose it to the grid's {axes}."
+        )
+    if not isinstance(domain, Graph) or labels is None or labels.equals(domain.nodes):
+        return
+    if len(labels) == domain.size and labels.isin(domain.nodes).all():
+        raise ValueError(
+            f"{value.name} is indexed by the graph's nodes in another order. Use "
+            ".loc[graph.nodes] to put it in theirs, or .to_numpy() if it is in order."
+        )

@@ -1,7 +1,7 @@
 """The algebra of linear operators."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -55,7 +55,7 @@ class Expression:
         value = divisor.value
         if not is_symbolic(value.data) and (value.data == 0).any():
             raise ZeroDivisionError("An operator is divided by zero. Check the divisor.")
-        return self * Coefficient(Value(value.name, 1 / value.data, value.shape, value.labels))
+        return self * Coefficient(replace(value, data=1 / value.data))
 
     def __pow__(self, power: Any) -> "Expression":
         whole = isinstance(power, Integral) or (isinstance(power, float) and power.is_integer())

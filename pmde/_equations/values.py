@@ -136,6 +136,7 @@ class Value:
     data: Any
     shape: tuple[int, ...]
     labels: pd.Index | None  # along the first axis
+    dims: tuple[Any, ...] = ()  # of a DataArray
 
     @property
     def ndim(self) -> int:
@@ -162,7 +163,9 @@ def read_value(name: str, raw: Any, *, missing: bool = False) -> Value:
     elif isinstance(raw, xr.DataArray) and raw.ndim:
         labels = raw.indexes.get(raw.dims[0])
     array = to_floats(name, raw, missing=missing)
-    return Value(name, array, array.shape, labels)
+    return Value(
+        name, array, array.shape, labels, raw.dims if isinstance(raw, xr.DataArray) else ()
+    )
 
 
 def check_deviation(value: Value) -> None:

@@ -10,6 +10,7 @@ import xarray as xr
 from pytensor.raise_op import CheckAndRaise
 from scipy import sparse
 
+from pmde._equations.domains import check_order
 from pmde._equations.null_spaces import has_full_rank
 from pmde._equations.values import Value, current, is_symbolic, read_value
 from pmde._fields.design import Design
@@ -63,6 +64,9 @@ class FieldFit:
             flatten(*named, self.design)
             for named in [("y", y), ("sigma", sigma), ("offset", offset)]
         )
+        if X is None:
+            for name, raw in {"y": y, "sigma": sigma, "offset": offset}.items():
+                check_order(read_value(name, raw, missing=True), terms[0].domain)
         readings = read_readings(y, sigma, offset, len(self.design), 1)
         self.y, self.sigma_by_row = readings.y[:, 0], readings.sigma_by_row
         self.seen = np.flatnonzero(~np.isnan(self.y))

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from pmde._equations import null_spaces
-from pmde._equations.domains import Domain, Grid
+from pmde._equations.domains import Domain, Grid, check_order
 from pmde._equations.operators import as_operator
 from pmde._equations.stencil import Stencil
 from pmde._equations.values import Value, check_deviation, is_symbolic, read_value
@@ -131,16 +131,8 @@ class FieldTerm:
                 f"mean has shape {self.mean.shape}. Give a scalar or one value for each node; for "
                 "a term that varies by row of the data, use offset."
             )
-        nodes = getattr(self.domain, "nodes", None)
         for value in values:
-            labels = value.labels
-            if nodes is None or labels is None or labels.equals(nodes):
-                continue
-            if len(labels) == len(nodes) and labels.isin(nodes).all():
-                raise ValueError(
-                    f"{value.name} is indexed by the graph's nodes in another order. Use "
-                    ".loc[graph.nodes] to put it in theirs, or .to_numpy() if it is in order."
-                )
+            check_order(value, self.domain)
 
     def _check_regular(self, entries: np.ndarray, sketch: Bind) -> None:
         stencil = self.stencil
