@@ -66,9 +66,10 @@ def test_free_boundaries_are_exact_for_quadratics():
     )
 
 
+@mp.workdps(40)
 def test_an_order_four_operator_on_fine_steps():
     """The exact answer comes from the operator's eigenvalues, in 40 digits."""
-    mp.mp.dps, n, h = 40, 4096, 0.003
+    n, h = 4096, 0.003
     cells, y = (
         np.array([5, 300, 310, 1500, 2900, 4000]),
         np.array([1, -2, -1.8, 0.5, 0, 1.2]) * 1e-3,

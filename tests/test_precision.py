@@ -8,8 +8,6 @@ from oracle import value_and_gradient
 
 from pmde import ODE, D
 
-mp.mp.dps = 150
-
 
 def exact_kernel(poles, flat):
     """The covariance of `flat` integrals of a process with distinct `poles`, by residues."""
@@ -54,6 +52,7 @@ def exact_problem(poles, flat, t, sigma, seed):
     return (np.array(list(x), float) for x in (y, [density], mean, variance))
 
 
+@mp.workdps(150)
 def check(poles, flat, steps, share):
     operator = D**flat
     for pole in poles:
