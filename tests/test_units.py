@@ -211,7 +211,7 @@ def test_theophylline_agrees_with_nlme():
             unit=table.Subject,
             unit_dim="subject",
         )
-        idata = pm.sample(chains=4, random_seed=0, progressbar=False)
+        idata = pm.sample(4000, chains=4, random_seed=0, progressbar=False)
     assert az.rhat(idata).to_dataset().max().to_dataarray().max() <= 1.01
     for name, value in {"log_ke": -2.455, "log_ka": 0.466, "log_Cl": -3.227}.items():
         assert abs(idata.posterior[name].mean() - value) < 2 * idata.posterior[name].std()
