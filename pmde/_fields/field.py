@@ -13,7 +13,13 @@ from pmde._equations.values import is_symbolic, require_numbers
 from pmde._fields.design import Design
 from pmde._fields.fit import FieldFit, guard
 from pmde._fields.gmrf import values_rv
-from pmde._fields.posterior import FieldPosterior, refuse_time_arguments, variable_shape
+from pmde._fields.posterior import (
+    FieldPosterior,
+    LaplaceFieldPosterior,
+    refuse_time_arguments,
+    variable_shape,
+)
+from pmde._fields.sites import SiteFit
 from pmde._fields.term import FieldTerm, own_data, pin_weight
 from pmde._ops.arrays import apply
 from pmde._processes.readings import check_new_variable, read_errors
@@ -81,11 +87,11 @@ class FieldSum:
         """Add the readings `y` at X to the current model, with the field integrated out.
 
         NaN in `y` is a missing value, and a `sigma` of 0 is exact. For the whole of a grid, `y`,
-        `sigma` and `offset` may have its shape. `chol`, `inputs` and units are refused.
+        `sigma` and `offset` may have its shape. `likelihood` is as in time. `chol`, `inputs` and
+        units are refused.
         """
-        refuse_time_arguments(chol=chol, inputs=inputs, unit=unit, unit_dim=unit_dim)
-        read_errors(sigma, None, likelihood, 1)
-        fit = FieldFit(self._terms, X, y, sigma, offset)
+        in_time = {"chol": chol, "inputs": inputs, "unit": unit, "unit_dim": unit_dim}
+        fit, posterior = self._fit(X, y, sigma, likelihood, offset, **in_time)
         shape = (
             variable_shape(fit.design, dims) if dims is not None or np.ndim(y) > 1 else fit.y.shape
         )
@@ -95,7 +101,7 @@ class FieldSum:
         if is_symbolic(y):
             value = y if y.ndim == len(shape) else y.reshape(shape)
         model.register_rv(fit.random_variable(value, X), name, observed=value, dims=dims)
-        return FieldPosterior(model.name_for(name), fit)
+        return posterior(model.name_for(name), fit)
 
     def condition(
         self,
@@ -112,9 +118,9 @@ class FieldSum:
         dims: Any = None,
     ) -> FieldPosterior:
         """The `Posterior` that `observe` returns, with no model. `dims` is then unused."""
-        refuse_time_arguments(chol=chol, inputs=inputs, unit=unit, unit_dim=unit_dim)
-        read_errors(sigma, None, likelihood, 1)
-        return FieldPosterior(self.name or "y", FieldFit(self._terms, X, y, sigma, offset))
+        in_time = {"chol": chol, "inputs": inputs, "unit": unit, "unit_dim": unit_dim}
+        fit, posterior = self._fit(X, y, sigma, likelihood, offset, **in_time)
+        return posterior(self.name or "y", fit)
 
     def prior(
         self,
@@ -216,6 +222,15 @@ class FieldSum:
         """RᵀR, for the R of `regularizer`."""
         R = self.regularizer(X)[0]
         return sparse.csr_array(R.T @ R)
+
+    def _fit(
+        self, X: Any, y: Any, sigma: Any, likelihood: Any, offset: Any, **in_time: Any
+    ) -> tuple[FieldFit, type[FieldPosterior]]:
+        refuse_time_arguments(**in_time)
+        read_errors(sigma, None, likelihood, 1)
+        if likelihood is None:
+            return FieldFit(self._terms, X, y, sigma, offset), FieldPosterior
+        return SiteFit(self._terms, X, y, likelihood, offset), LaplaceFieldPosterior
 
     def _rows(self, term: FieldTerm) -> tuple[sparse.csr_array, np.ndarray]:
         entries, u = term.rows(own_data)

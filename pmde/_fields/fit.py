@@ -88,10 +88,14 @@ class FieldFit:
                 "flat directions: a component has no reading, or the points lie on a line. Add "
                 "readings, or pass null='zero'."
             )
-        self.engine: Any = fourier_engine(terms, self._A, not self.sigma_by_row, self._exact)
-        if self.engine is None:
-            self.engine = self.sparse
+        self.has_flat = any(basis.shape[1] for basis in bases)
+        self.engine = self._choose_engine()
+
+    def _choose_engine(self) -> Any:
+        engine = fourier_engine(self.terms, self._A, not self.sigma_by_row, self._exact)
+        if engine is None:
             _ = self.sparse.plan  # a factor that is too large is refused now
+        return engine or self.sparse
 
     @cached_property
     def sparse(self) -> SparseEngine:
@@ -105,10 +109,14 @@ class FieldFit:
         residual = y - offset - self.design.level(self.terms, bind)
         return bind, residual[self.seen], (sigma * np.ones(len(self.y)))[self.seen]
 
+    def frozen_arguments(self) -> tuple[Any, ...]:
+        """What the sparse engine takes, for the data as they were read."""
+        return self.arguments(self.frozen)
+
     def cases(
         self, draws: Draws, extras: Sequence[Any] = (), **options: Any
-    ) -> Iterator[tuple[Any, Any]]:
-        """Yield the engine's arguments, and `extras` as numbers, for each draw."""
+    ) -> Iterator[tuple[Any, Any, Any]]:
+        """Yield for each draw the engine's arguments, `extras` as numbers, and `Batch.laplace`."""
         for numbers in draws.evaluate([*extras, *self.frozen], Units(), **options):
             bind, y, sigma = arguments = self.arguments(numbers[len(extras) :])
             positive = (
@@ -120,14 +128,11 @@ class FieldFit:
                     "noise or sigma is not positive, or the mean is not finite. Check the priors "
                     "and idata; for exact readings, pass sigma=0 as a number."
                 )
-            yield arguments, numbers[: len(extras)]
+            yield arguments, numbers[: len(extras)], None
 
     def random_variable(self, value: Any, X: Any) -> Any:
         """The readings' distribution. Its draws take flat directions from their fit to `value`."""
-        shape, flat = (
-            self.design.shape if value.ndim > 1 else self.y.shape,
-            any(t.d and t.is_flat for t in self.terms),
-        )
+        shape, flat = self.design.shape if value.ndim > 1 else self.y.shape, self.has_flat
 
         def draw(normals: Any, y: Any, *parameters: Any) -> Any:
             bind, *readings = self.arguments(parameters, y if flat else None)

@@ -1,11 +1,13 @@
 """A field conditioned on readings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from scipy import sparse
 
 from pmde._equations.values import is_symbolic, list_rows
 from pmde._fields import plots
@@ -13,12 +15,13 @@ from pmde._fields.design import Design
 from pmde._fields.fit import FieldFit, flatten
 from pmde._fields.sparse_engine import spread
 from pmde._ops.arrays import apply
-from pmde._processes.checks import label_entries
-from pmde._processes.draws import Draws, batches, mix
-from pmde._processes.plots import less_offset
+from pmde._processes.checks import normal_terms
+from pmde._processes.draws import Draws, mix
+from pmde._processes.laplace.posterior import LaplacePosterior
 from pmde._processes.posterior import Posterior
+from pmde._processes.prediction import Batch, Prediction, read_noise
 from pmde._processes.problem import pick_component
-from pmde._processes.readings import check_new_variable, read_by_row, read_sigma
+from pmde._processes.readings import check_new_variable, read_by_row
 from pmde._processes.units import Units
 
 
@@ -37,7 +40,7 @@ def variable_shape(design: Design, dims: Any) -> tuple[int, ...]:
     return (len(design),) if single else design.shape
 
 
-class _Query:
+class _Query(Prediction):
     """What a prediction asks for."""
 
     def __init__(
@@ -47,28 +50,30 @@ class _Query:
         chosen = pick_component(tuple(term.name for term in fit.terms), component)
         self.terms = tuple(fit.terms[i] for i in chosen)
         self.T = spread(self.design.matrix, len(fit.terms), chosen)
-        needed, noise = np.ones((len(self.design), 1), bool), np.zeros(1)
-        if not isinstance(pred_noise, bool | np.bool_):
-            noise = read_sigma(
-                "pred_noise", flatten("pred_noise", pred_noise, self.design), needed
-            )[0][:, 0]
-        elif pred_noise and fit.sigma_by_row:
-            raise ValueError(
-                "pred_noise=True cannot tell the errors at new points, as sigma differs by row. "
-                "Pass their standard deviations as pred_noise."
-            )
-        elif pred_noise:
-            noise = fit.frozen[0]
-        self.extras = (
-            read_by_row("offset", flatten("offset", offset, self.design), needed)[0][:, 0],
-            noise,
-        )
+        needed, sigma = np.ones(self.shape, bool), None if fit.sigma_by_row else fit.frozen[0][None]
+        offset = read_by_row("offset", flatten("offset", offset, self.design), needed)[0]
+        noise = read_noise(flatten("pred_noise", pred_noise, self.design), sigma, needed)
+        self.extras = offset[:, 0], noise[:, 0]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.design), 1
+
+    @property
+    def batch_size(self) -> int:
+        return max(1, 2**23 // self.T.shape[1])
+
+    def codes(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros(len(self.fit.y), int), np.zeros(len(self.design), int)
+
+    def wrap(self, array: np.ndarray, lead: dict[str, Any]) -> xr.DataArray:
+        return self.design.wrap(array, lead)
 
     def moments(self, draws: Draws, show: bool) -> xr.Dataset:
         evaluate = self.fit.engine.moments(self.T)
 
         def each() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for arguments, (offset, noise) in self.fit.cases(draws, self.extras, show=show):
+            for arguments, (offset, noise), _ in self.fit.cases(draws, self.extras, show=show):
                 mean, variance = evaluate(*arguments)
                 yield (
                     mean + self.design.level(self.terms, arguments[0]) + offset,
@@ -77,29 +82,26 @@ class _Query:
 
         return xr.Dataset({name: self.design.wrap(x, {}) for name, x in mix(each()).items()})
 
-    def paths(self, draws: Draws, count: int | None, seed: Any, show: bool) -> xr.DataArray:
-        rng = np.random.default_rng(seed)
-        sources, lead = draws.choose(count, rng)
-        out = np.empty((len(sources), len(self.design)))
-        index, groups = batches(sources, max(1, 2**23 // self.T.shape[1]))
-        cases = self.fit.cases(draws, self.extras, index=index, show=show)
-        for (arguments, (offset, noise)), group in zip(cases, groups, strict=True):
-            x = self.fit.engine.draw(
-                *arguments, lambda *size: rng.standard_normal(size), len(group)
-            )
-            out[group] = x @ self.T.T + self.design.level(self.terms, arguments[0]) + offset
+    def batches(
+        self, draws: Draws, index: Any, counts: Sequence[int], rng: Any, show: bool
+    ) -> Iterator[Batch]:
+        fit = self.fit
+        A = spread(fit.design.matrix, len(fit.terms))
+        cases = fit.cases(draws, self.extras, index=index, show=show)
+        for (arguments, (offset, noise), laplace), count in zip(cases, counts, strict=True):
+            x = fit.engine.draw(*arguments, normals=lambda *n: rng.standard_normal(n), count=count)
+            values = x @ self.T.T + self.design.level(self.terms, arguments[0]) + offset
             if noise.any():
-                out[group] += noise * rng.standard_normal((len(group), len(self.design)))
-        return self.design.wrap(out, lead)
+                values += noise * rng.standard_normal(values.shape)
+            yield Batch(values[..., None], partial(A.T.__rmatmul__, x), laplace)
 
     def variable(self, name: str, dims: Any) -> Any:
         shape, (offset, noise) = variable_shape(self.design, dims), self.extras
         dims, engine = check_new_variable(name, dims, shape), self.fit.sparse
         errors = len(self.design) * bool(is_symbolic(noise) or noise.any())
-        z = pm.Normal(f"{name}_normals", shape=len(engine.random) + len(engine.G) + errors)
-        parts = iter((z[: len(engine.random)], z[len(engine.random) :][: len(engine.G)]))
-        arguments = self.fit.arguments(self.fit.frozen)
-        x = engine.draw(*arguments, lambda *_: next(parts)[None], 1)[0]
+        z = pm.Normal(f"{name}_normals", shape=engine.normals + errors)
+        arguments = self.fit.frozen_arguments()
+        x = engine.draw(*arguments, normals=lambda *_: z[None, : engine.normals], count=1)[0]
         draw = apply(self.T, x) + self.design.level(self.terms, arguments[0]) + offset
         return pm.Deterministic(
             name, (draw + noise * z[-errors:] if errors else draw).reshape(shape), dims=dims
@@ -114,25 +116,26 @@ class FieldPosterior(Posterior):
         self._fit = fit
 
     def _evidence(self, draws: Draws, show: bool) -> Iterator[float]:
-        return (self._fit.engine.density(*case) for case, _ in self._fit.cases(draws, show=show))
+        return (self._fit.engine.density(*case) for case, *_ in self._fit.cases(draws, show=show))
 
-    def _query(self, at: Any, *options: Any) -> _Query:
+    def _query(self, at: Any, *options: Any) -> Prediction:
         states, component, pred_noise, offset, inputs, unit = options
         refuse_time_arguments(states=states, inputs=inputs, unit=unit)
         return _Query(self._fit, at, component, pred_noise, offset)
 
-    def _leave_one_out(self, draws: Draws, show: bool) -> xr.Dataset:
+    def _leave_one_out(self, draws: Draws, show: bool, rng: Any = None) -> dict[str, np.ndarray]:
         fit = self._fit
-        results = [fit.engine.leave_one_out(*case) for case, _ in fit.cases(draws, show=show)]
+        results = [fit.engine.leave_one_out(*case) for case, *_ in fit.cases(draws, show=show)]
         score, precision = np.transpose(results, (1, 0, 2))
         if (alone := np.isin(range(len(fit.y)), fit.seen[(precision <= 0).any(axis=0)])).any():
             raise ValueError(
                 f"y in {list_rows(alone)} has no leave-one-out density: it alone pins a flat "
                 "direction, or its sigma is tiny but not 0. Pass null='zero', or drop the row."
             )
-        return label_entries(
-            self._name, draws, score / np.sqrt(precision), precision, {"row": fit.seen}
-        )
+        return normal_terms(score / np.sqrt(precision), precision)
+
+    def _entries(self) -> dict[str, np.ndarray]:
+        return {"row": self._fit.seen}
 
     def plot(
         self,
@@ -153,13 +156,27 @@ class FieldPosterior(Posterior):
         is as for `predict`.
         """
         fit, draws = self._fit, Draws(idata)
-        query = _Query(fit, at, component, pred_noise, offset)
-        if query.design.functionals:
+        query = self._query(at, False, component, pred_noise, offset, None, None)
+        if sparse.issparse(at):
             raise ValueError("at holds functionals, which have no place on a map. Use predict.")
         prediction, data = query.moments(draws, progressbar), None
-        if len(query.terms) == len(fit.terms) and not fit.design.functionals:
-            data = fit.design.wrap(
-                less_offset(fit.y, fit.frozen[1], query.extras[0], draws, Units()), {}
-            )
-        label = self._name if component is None else query.terms[0].name or self._name
+        chosen = pick_component(tuple(term.name for term in fit.terms), component)
+        if len(chosen) == len(fit.terms) and not fit.design.functionals:
+            y = self._data(fit.y, fit.frozen[1], offset, pred_noise, draws, Units())
+            # A map shows only where the readings are.
+            y = fit.y if len(fit.terms[0].domain.shape) > 1 else y
+            data = None if y is None else fit.design.wrap(y, {})
+        label = self._name if component is None else fit.terms[chosen[0]].name or self._name
         return plots.plot_field(fit.terms[0].domain, prediction, data, label, positions, ax)
+
+
+class LaplaceFieldPosterior(LaplacePosterior, FieldPosterior):
+    """A `Posterior` on a grid or a graph under a likelihood."""
+
+    def _query(self, at: Any, *options: Any) -> Prediction:
+        states, component, pred_noise, *rest = options
+        latent = super()._query(at, states, component, False, *rest)
+        assert isinstance(latent, _Query)
+        asked, fitted = latent.design.matrix, self._fit.design.matrix
+        same = asked.shape == fitted.shape and not (asked != fitted).nnz
+        return self._add_noise(latent, pred_noise, same)

@@ -10,7 +10,7 @@ Methods take `y` less its mean and offset, and `sigma`, as vectors over the read
 import warnings
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -24,6 +24,18 @@ from pmde._solvers.sparse.least_squares import LOGDET, LOSS, SQUARES
 WIDE = 64  # a functional of more nodes than this is a dense row
 MOST_DENSE = 1000
 NOTICEABLE = 1e-4  # a rounding error in the log density that is worth a warning
+
+
+class Rows(NamedTuple):
+    """One problem for `least_squares`."""
+
+    s: Any
+    b: Any
+    tau: Any
+    g: Any
+    pins: Any  # the log determinant that the pins add
+    weights: Any = None
+    loads: Any = None
 
 
 def spread(matrix: sparse.csr_array, count: int, chosen: Any = None) -> sparse.csr_array:
@@ -55,12 +67,14 @@ def check_loss(loss: float) -> None:
 class SparseEngine:
     """`A` reads one field's nodes, and `exact` marks its rows that have no error."""
 
+    widest: float = WIDE
+
     def __init__(
         self, terms: tuple[FieldTerm, ...], A: sparse.csr_array, exact: np.ndarray
     ) -> None:
         self.terms, n, count = terms, terms[0].domain.size, len(terms)
         self.lead = next((term for term in terms if term.solver != "auto"), terms[0])
-        wide = np.diff(A.indptr) > WIDE
+        wide = np.diff(A.indptr) > self.widest
         A, self.rows = spread(A, count), A.shape[0]
         self.near, self.far = np.flatnonzero(~wide), np.flatnonzero(wide | exact)
         self.exact, self.A = exact, A[self.near]
@@ -95,15 +109,17 @@ class SparseEngine:
             np.arange(b.shape[0]) < t.stencil.shape[0] for t, b in zip(terms, blocks, strict=True)
         ]
         self.random = np.concatenate([*random, ~exact[self.near]])
+        #: The standard normals that a draw takes.
+        self.normals = len(self.random) + len(self.G)
 
     @cached_property
     def plan(self) -> Any:
         """The plan for `pattern`."""
         return self.lead.analyse(self.pattern)
 
-    def _assemble(self, bind: Bind, y: Any, sigma: Any) -> tuple[Any, ...]:
-        """S's entries, b, τ, g, the near readings' weights, and the pins' log determinant."""
-        s, b, tau, pins = [], [], [sigma[self.far] ** 2], 0.0
+    def _prior(self, bind: Bind) -> tuple[list[Any], list[Any], list[Any], Any]:
+        """The terms' parts of S's entries, b and τ, and the pins' log determinant."""
+        s, b, tau, pins = [], [], [], 0.0
         for term, pinned in zip(self.terms, self.pinned, strict=True):
             entries, u = term.rows(bind)
             if pinned:
@@ -114,49 +130,62 @@ class SparseEngine:
             tau += [np.zeros(term.d)] * (not term.is_flat)
             s.append(entries)
             b.append(u)
+        return s, b, tau, pins
+
+    def _errors(self, sigma: Any, first: Any) -> Any:
+        """The near readings' sds. `first` is the entries of the first term's R."""
         # An exact reading is a dense row. As its residual is zero, it may be a sparse one too, with
         # any weight, and so it pins a flat direction.
         errors, exact = sigma[self.near], self.exact[self.near]
         if exact.any():
-            errors = errors + exact * np.sqrt((self.A**2).sum(axis=1)) / pin_weight(s[0])
-        s.append(self.A.data / errors[np.repeat(np.arange(len(self.near)), np.diff(self.A.indptr))])
-        g = join([y[self.far], np.zeros(len(self.G) - len(self.far))])
-        return join(s), join([*b, y[self.near] / errors]), join(tau), g, 1 / errors, pins
+            errors = errors + exact * np.sqrt((self.A**2).sum(axis=1)) / pin_weight(first)
+        return errors
 
-    def _solve(
-        self, s: Any, B: Any, tau: Any, g: Any, plan: Any = None, **options: Any
-    ) -> Solution:
-        dense = (self.G, tau, g) if len(self.G) else None
-        solution = least_squares(plan or self.plan, s, B, dense=dense, **options)
+    def _assemble(self, bind: Bind, *data: Any) -> Rows:
+        (s, b, tau, pins), (y, sigma) = self._prior(bind), data
+        errors = self._errors(sigma, s[0])
+        s.append(self.A.data / errors[self.A.tocoo().row])
+        g = join([y[self.far], np.zeros(len(self.G) - len(self.far))])
+        b, tau = [*b, y[self.near] / errors], [sigma[self.far] ** 2, *tau]
+        return Rows(join(s), join(b), join(tau), g, pins)
+
+    def _solve(self, rows: Rows, plan: Any = None, **options: Any) -> Solution:
+        """Solve for `rows`, whose b and g may hold several problems."""
+        B, g = (x if x.ndim > 1 else x[None] for x in (rows.b, rows.g))
+        options = {"weights": rows.weights, "loads": rows.loads, **options}
+        dense = (self.G, rows.tau, g) if len(self.G) else None
+        solution = least_squares(plan or self.plan, rows.s, B, dense=dense, **options)
         if isinstance(solution.report, np.ndarray):
             check_loss(solution.report[LOSS])
         return solution
 
-    def density(self, bind: Bind, y: Any, sigma: Any) -> Any:
-        """The log density of the readings, as a number or a variable."""
-        s, b, tau, g, _, pins = self._assemble(bind, y, sigma)
-        report, total = self._solve(s, b[None], tau, g[None], t=s).report, 0.0
+    def _constant(self, bind: Bind) -> Any:
+        """Twice the log of the prior's normalising constant, less that of a Gaussian integral."""
+        total = sum(term.d for term in self.terms if term.is_flat) * np.log(2 * np.pi)
         for term in self.terms:
             constant, loss = term.constant(bind)
             total = total + constant
             if module(loss) is np:
                 check_loss(loss)
-        flat = sum(term.d for term in self.terms if term.is_flat)
-        logs = module(sigma).log(sigma[self.near[~self.exact[self.near]]]).sum()
-        total = total - report[LOGDET] - report[SQUARES] - pins
-        return 0.5 * (total - (self.rows - flat) * np.log(2 * np.pi)) - logs
+        return total
 
-    def draw(self, bind: Bind, y: Any, sigma: Any, normals: Callable[..., Any], count: int) -> Any:
+    def density(self, bind: Bind, y: Any, sigma: Any) -> Any:
+        """The log density of the readings, as a number or a variable."""
+        rows = self._assemble(bind, y, sigma)
+        report = self._solve(rows, t=rows.s).report
+        logs = module(sigma).log(sigma[self.near[~self.exact[self.near]]]).sum()
+        total = self._constant(bind) - report[LOGDET] - report[SQUARES] - rows.pins
+        return 0.5 * (total - self.rows * np.log(2 * np.pi)) - logs
+
+    def draw(self, bind: Bind, *data: Any, normals: Callable[..., Any], count: int) -> Any:
         """Draws of all the unknowns, (count, unknowns): the solution with every row perturbed."""
-        s, b, tau, g, *_ = self._assemble(bind, y, sigma)
-        sd = join([sigma[self.far], np.zeros(len(self.G) - len(self.far))])
-        B = b + self.random * normals(count, len(self.random))
-        return self._solve(
-            s, B, tau, g + sd * normals(count, len(self.G)) if len(self.G) else None
-        ).x
+        rows, z = self._assemble(bind, *data), normals(count, self.normals)
+        sd = join([data[1][self.far], np.zeros(len(self.G) - len(self.far))])
+        b = rows.b + self.random * z[:, : len(self.random)]
+        return self._solve(rows._replace(b=b, g=rows.g + sd * z[:, len(self.random) :])).x
 
     def moments(self, T: sparse.csr_array) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
-        """A function of (bind, y, sigma): the mean and variance of T times the unknowns."""
+        """A function of `bind` and the data: the mean and variance of T times the unknowns."""
         wide = np.diff(T.indptr) > WIDE * len(self.terms)
         narrow, loads = T[np.flatnonzero(~wide)], T[np.flatnonzero(wide)]
         # T's rows join S with no weight, so that the factor's pattern holds their covariances.
@@ -164,19 +193,17 @@ class SparseEngine:
         t = np.append(np.zeros(self.pattern.nnz), narrow.data)
         owner = np.repeat(np.arange(narrow.shape[0]), np.diff(narrow.indptr))
 
-        def evaluate(bind: Bind, y: Any, sigma: Any) -> tuple[np.ndarray, np.ndarray]:
-            s, b, tau, g, *_ = self._assemble(bind, y, sigma)
-            s, b = np.pad(s, (0, narrow.nnz)), np.pad(b, (0, narrow.shape[0]))
-            solution, variance = (
-                self._solve(s, b[None], tau, g[None], plan, t=t),
-                np.empty(len(wide)),
-            )
+        def evaluate(bind: Bind, *data: Any) -> tuple[np.ndarray, np.ndarray]:
+            rows = self._assemble(bind, *data)
+            s, b = np.pad(rows.s, (0, narrow.nnz)), np.pad(rows.b, (0, narrow.shape[0]))
+            rows = rows._replace(s=s, b=b)
+            solution, variance = self._solve(rows, plan, t=t), np.empty(len(wide))
             products = solution.TZ[self.pattern.nnz :] * narrow.data
             variance[~wide] = np.bincount(owner, products, narrow.shape[0])
             for start in range(0, loads.shape[0], 64):
                 part = loads[start : start + 64].toarray()
-                zeros = np.zeros((len(part), len(b))), tau, np.zeros((len(part), len(g)))
-                x = self._solve(s, *zeros, plan, loads=part).x
+                b, g = (np.zeros((len(part), len(x))) for x in (rows.b, rows.g))
+                x = self._solve(rows._replace(b=b, g=g), plan, loads=part).x
                 variance[np.flatnonzero(wide)[start : start + 64]] = (x * part).sum(axis=1)
             return T @ solution.x[0], np.maximum(variance, 0)
 
@@ -184,8 +211,11 @@ class SparseEngine:
 
     def leave_one_out(self, bind: Bind, y: Any, sigma: Any) -> tuple[np.ndarray, np.ndarray]:
         """Σ⁻¹y and the diagonal of Σ⁻¹, for the readings' covariance Σ."""
-        s, b, tau, g, weights, _ = self._assemble(bind, y, sigma)
-        solution, near, far = self._solve(s, b[None], tau, g[None], t=s), self.near, self.far
+        rows, weights = (
+            self._assemble(bind, y, sigma),
+            1 / self._errors(sigma, self._prior(bind)[0][0]),
+        )
+        s, b, solution, near, far = rows.s, rows.b, self._solve(rows, t=rows.s), self.near, self.far
         owner = np.repeat(np.arange(len(near)), np.diff(self.A.indptr))
         leverage = np.bincount(owner, (solution.TZ * s)[len(s) - len(owner) :], len(near))
         score, precision, doubled = np.zeros((3, self.rows))
@@ -197,13 +227,17 @@ class SparseEngine:
 
     def replicate(self, bind: Bind, y: Any, sigma: Any, normals: Callable[..., Any]) -> Any:
         """A new draw of the sum's values, with any flat directions from their posterior."""
+        flat = any(term.is_flat and term.d for term in self.terms)
+        fitted = self.draw(bind, y, sigma, normals=normals, count=1)[0] if flat else None
+        return self.unfold(bind, fitted, normals)
+
+    def unfold(self, bind: Bind, fitted: Any, normals: Callable[..., Any]) -> Any:
+        """A new draw of the sum's values, with the flat directions of the unknowns `fitted`."""
         n, total = self.terms[0].domain.size, 0.0
-        flat = [term.is_flat and term.d > 0 for term in self.terms]
-        fitted = self.draw(bind, y, sigma, normals, 1)[0] if any(flat) else None
         for i, term in enumerate(self.terms):
             f, solved = term.unfold(bind, normals(term.stencil.shape[0]))
             total = total + module(f).where(solved, f, np.nan)
-            if fitted is not None and flat[i]:
+            if term.is_flat and term.d:
                 own = fitted[i * n : (i + 1) * n]
                 total = total + own - term.centred(own)
         return total

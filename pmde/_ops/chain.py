@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from pmde._ops.kernel import KernelOp, is_used, link
-from pmde._solvers.chain import likelihood, pace, paths, smoother
+from pmde._solvers.chain import likelihood, pace, paths, sites, smoother
 from pmde._solvers.chain.system import IMPRECISE, Shape
 
-# Beyond these a fixed build saves more, over a run of NUTS, than it takes to compile.
-_FIXED_FROM_ROWS = 1000
-_FIXED_TO_STATES = 10
+
+def _deserves_fixed(sizes: Shape, rows: int) -> bool:
+    """Whether a fixed build saves more, over a run of NUTS, than it takes to compile."""
+    return rows >= 1000 and sizes.n <= 10
 
 
 class Likelihood(KernelOp):
@@ -20,7 +23,7 @@ class Likelihood(KernelOp):
     results = "i1 f1 f2 f2 f2 f2"
 
     def __init__(self, sizes: Shape, rows: int) -> None:
-        self.fixed = rows >= _FIXED_FROM_ROWS and sizes.n <= _FIXED_TO_STATES
+        self.fixed = _deserves_fixed(sizes, rows)
         super().__init__(sizes)
 
     def native(self) -> Callable[..., Any]:
@@ -51,6 +54,42 @@ class Smooth(KernelOp):
 
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Any) -> Any:
         return self.gradients(inputs, {})
+
+
+class Tilt(KernelOp):
+    """The prior times Gaussian sites. The log integral and the mean have gradients."""
+
+    __props__ = ("sizes", "fixed")
+    kernel = sites.tilt
+    results = "f1 f2 f2 f2 f3 f2 f2 f2"
+
+    def __init__(self, sizes: Shape, rows: int) -> None:
+        # A Laplace approximation takes about ten passes.
+        self.fixed = _deserves_fixed(sizes, 10 * rows)
+        super().__init__(sizes)
+
+    def native(self) -> Callable[..., Any]:
+        call = link(self.kernel, self.sizes, self.fixed)
+        return lambda *arrays: call(arrays)
+
+    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Any) -> Any:
+        if any(map(is_used, cotangents[2:])):
+            return self.gradients(inputs, {})
+        weight, pull = (
+            cotangent if is_used(cotangent) else output.zeros_like()
+            for cotangent, output in zip(cotangents[:2], outputs, strict=False)
+        )
+        back = self(*inputs[:10], np.array([1, 0]), inputs[11][:0], weight, pull)
+        (c, g, w), (_, mean, variance, _, _, gvalues, gmoves, response) = inputs[7:10], back
+        gap = mean - c
+        known = {
+            0: gvalues,
+            6: gmoves,
+            7: w * response - weight[0] * (g - w * gap),
+            8: weight[0] * gap + response,
+            9: -0.5 * weight[0] * (variance + gap**2) - response * gap,
+        }
+        return self.gradients(inputs, known)
 
 
 class Arrange(KernelOp):

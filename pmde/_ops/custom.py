@@ -6,6 +6,8 @@ from typing import Any
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
 from pymc.logprob.abstract import _logprob
+from pymc.pytensorf import collect_default_updates
+from pytensor.graph import graph_replace
 from pytensor.raise_op import CheckAndRaise
 
 #: Wraps the draw of a prior with flat directions, with False as its second argument.
@@ -16,10 +18,11 @@ improper = CheckAndRaise(
 
 
 class GaussianRV(SymbolicRandomVariable):
-    """Its inputs are a generator and then the parameters."""
+    """Its inputs are some generators and then the parameters."""
 
     density: Callable[..., Any]
     shape: Callable[..., Any]
+    generators: int
 
 
 class StateSpaceRV(GaussianRV):
@@ -47,7 +50,8 @@ def make_rv(
     """Return a random variable; each function takes the parameters last.
 
     `draw` first takes a function from a shape to new standard normals, and `density` the value.
-    The density is joint over the last `support` axes, by default all.
+    The draw may use shared generators of its own too. The density is joint over the last `support`
+    axes, by default all.
     """
     inputs = [pt.random.shared_rng(seed=None), *map(pt.as_tensor, parameters)]
     inner = [x.type() for x in inputs]
@@ -59,22 +63,30 @@ def make_rv(
         return z
 
     value = draw(normals, *inner[1:])
+    updates = collect_default_updates(value)
+    own = [generator.type() for generator in updates]
+    outputs = graph_replace(
+        [rng, *updates.values(), value], dict(zip(updates, own, strict=True)), strict=False
+    )
     axes = [
         f"({','.join(f'a{i}_{j}' for j in range(x.ndim))})"
         for i, x in enumerate([value, *inner[1:]])
     ]
     axes[0] = axes[0] if support is None else f"({','.join('v' * support)})"
-    signature = f"{','.join(['[rng]', *axes[1:]])}->[rng],{axes[0]}"
-    op = kind(inner, [rng, value], extended_signature=signature)
-    op.density, op.shape = density, shape
-    return op(*inputs)
+    rngs = ["[rng]"] * (1 + len(own))
+    signature = f"{','.join([*rngs, *axes[1:]])}->{','.join([*rngs, axes[0]])}"
+    op = kind(
+        [*own, *inner], [*outputs[1:-1], outputs[0], outputs[-1]], extended_signature=signature
+    )
+    op.density, op.shape, op.generators = density, shape, len(rngs)
+    return op(*updates, *inputs)
 
 
 @_logprob.register(GaussianRV)
-def _log_density(op: GaussianRV, value: Any, rng: Any, *parameters: Any, **kwargs: Any) -> Any:
-    return pt.as_tensor(op.density(value[0], *parameters))
+def _log_density(op: GaussianRV, value: Any, *inputs: Any, **kwargs: Any) -> Any:
+    return pt.as_tensor(op.density(value[0], *inputs[op.generators :]))
 
 
 @_support_point.register(GaussianRV)
-def _zeros(op: GaussianRV, rv: Any, rng: Any, *parameters: Any) -> Any:
-    return pt.zeros(op.shape(*parameters))
+def _zeros(op: GaussianRV, rv: Any, *inputs: Any) -> Any:
+    return pt.zeros(op.shape(*inputs[op.generators :]))

@@ -41,10 +41,8 @@ def readings_rv(
             flat = system.draw(layout, y - offset, sigma, *z)[
                 openings(layout)[:, None], system.flat
             ]
-        moves, possible = system.transitions(layout)
-        states = system.unfold(layout, moves, normals(count, n), flat)
-        output = system.output(states, layout.inputs, codes, list(range(system.shape.blocks)))
-        value = pt.where(possible, output + offset + sigma * normals(count, p), np.nan)
+        output = system.simulate(layout, codes, normals(count, n), flat)
+        value = output + offset + sigma * normals(count, p)
         value = improper(value, False) if d and not pinned else value
         value = pt.specify_shape(value, (arrays[0].type.shape[0], p))
         return value[:, 0] if column else value

@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_type
 
-from pmde._ops.arrays import module
+from pmde._ops.arrays import module, scatter
 from pmde._ops.kernel import KernelOp, is_used
 from pmde._solvers.fourier import hartley as fourier
 from pmde._solvers.sparse import least_squares as solver
@@ -23,20 +23,21 @@ class Solution(NamedTuple):
     alpha: Any
     TZ: Any
     diagonal: Any
+    draws: Any
 
 
 class LeastSquares(KernelOp):
     """The report has a gradient if T is S. The solution of a single problem has one too."""
 
     kernel = solver.least_squares
-    results = "f1 f2 f2 f2 f1 f1"
+    results = "f1 f2 f2 f2 f1 f1 f2"
 
     def infer_shape(self, node: Any, shapes: Any) -> Any:
-        _, B, _, _, tau, g, t = shapes[7:]
-        return [(3,), (B[0], self.sizes[0]), B, g, t, tau]
+        _, B, _, _, tau, g, t, _, normals = shapes[7:]
+        return [(3,), (B[0], self.sizes[0]), B, g, t, tau, (normals[0], self.sizes[0])]
 
     def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[i in (7, 8, 11, 12)] * 6 for i in range(len(node.inputs))]
+        return [[i in (7, 8, 9, 11, 12, 14)] * 7 for i in range(len(node.inputs))]
 
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Any) -> Any:
         if any(map(is_used, cotangents[2:])):
@@ -44,22 +45,34 @@ class LeastSquares(KernelOp):
         starts, columns, position = (x.data for x in inputs[:3])
         rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         columns = np.argsort(position)[columns]
-        s, B, _, G, tau, g, t = inputs[7:]
-        _, x, e, alpha, TZ, diagonal = outputs
+        s, B, loads, G, tau, g, t, weights, normals = inputs[7:]
+        _, x, e, alpha, TZ, diagonal, _ = outputs
         gs, gB, gtau, gg = (v.zeros_like() for v in (s, B, tau, g))
+        gloads, gweights = x.zeros_like(), e[0].zeros_like()
+        weighted = weights.type.shape != (0,)
         if is_used(cotangents[0]):
             logdet, squares = cotangents[0][solver.LOGDET], cotangents[0][solver.SQUARES]
             gs -= 2 * squares * e[0][rows] * x[0][columns]
+            gloads, gweights = -2 * squares * x, squares * e[0] ** 2
             if t.type.shape != (0,):
                 gs += 2 * logdet * TZ
+                gweights += logdet * scatter(TZ * s, rows, len(starts) - 1)
             gB, gg = 2 * squares * e, 2 * squares * alpha
             gtau = logdet * diagonal - squares * alpha[0] ** 2
         if is_used(cotangents[1]):
             zeros = B.zeros_like(), cotangents[1], G, tau, g.zeros_like(), np.zeros(0)
-            back = Solution(*self(*inputs[:8], *zeros))
+            back = Solution(*self(*inputs[:8], *zeros, weights, normals[:0]))
             gs += e[0][rows] * back.x[0][columns] + back.e[0][rows] * x[0][columns]
             gB, gg, gtau = gB - back.e, gg - back.alpha, gtau + back.alpha[0] * alpha[0]
-        known = {7: gs, 8: gB, 11: gtau, 12: gg}
+            gloads, gweights = gloads + back.x, gweights - e[0] * back.e[0]
+        known = {
+            7: gs * weights[rows] if weighted else gs,
+            8: gB * weights if weighted else gB,
+            9: gloads if loads.type.shape[0] != 0 else loads.zeros_like(),
+            11: gtau,
+            12: gg,
+            14: gweights if weighted else weights.zeros_like(),
+        }
         return [
             pt.specify_shape(known[i], v.type.shape) if i in known else disconnected_type()
             for i, v in enumerate(inputs)
@@ -73,12 +86,19 @@ def least_squares(
     *,
     t: Any = None,
     dense: tuple[np.ndarray, Any, Any] | None = None,
-    loads: np.ndarray | None = None,
+    loads: Any = None,
+    weights: Any = None,
+    normals: Any = None,
 ) -> Solution:
     """Call the kernel now, or symbolically if an argument is a variable. `dense` is (G, τ, g)."""
     size, none = plan[0], np.zeros((0, plan[0].n))
     G, tau, g = dense or (none, np.zeros(0), B[:, :0])
-    arrays = s, B, none if loads is None else loads, G, tau, g, np.zeros(0) if t is None else t
+    loads, normals = (
+        none if loads is None else loads,
+        np.zeros((0, size.n + len(G))) if normals is None else normals,
+    )
+    t, weights = (np.zeros(0) if x is None else x for x in (t, weights))
+    arrays = s, B, loads, G, tau, g, t, weights, normals
     if module(*arrays) is np:
         return Solution(*solver.least_squares(size, *plan[1], *arrays))
     return Solution(*LeastSquares(size)(*plan[1], *arrays))

@@ -121,6 +121,13 @@ class System:
             z = z[openings(layout)[:, None], self.flat].set(flat)
         return Unfold(self.shape)(layout.order, moves, z)
 
+    def simulate(self, layout: Layout, codes: Any, z: Any, flat: Any) -> Any:
+        """The outputs of the states that `unfold` gives; NaN for impossible coefficients."""
+        moves, possible = self.transitions(layout)
+        states = self.unfold(layout, moves, z, flat)
+        output = self.output(states, layout.inputs, codes, list(range(self.shape.blocks)))
+        return pt.where(possible, output, np.nan)
+
     def draw(self, layout: Layout, y: Any, sigma: Any, z: Any, flat: Any) -> Any:
         """Symbolic states given the readings, from normals of shape (rows, n) and (units, d)."""
         wanted = np.zeros(2, np.int64)

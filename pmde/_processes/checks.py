@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import xarray as xr
+from scipy import special
 
 from pmde._equations.values import list_rows
 from pmde._processes.draws import Draws
@@ -17,8 +17,13 @@ def log_density(z: Any, precision: Any) -> Any:
     return 0.5 * (np.log(precision / (2 * np.pi)) - z**2)
 
 
-def leave_one_out(fit: Fit, draws: Draws, name: str, show: bool) -> xr.Dataset:
-    """For each entry present, its standardised residual `z` and `precision` given all others."""
+def normal_terms(z: np.ndarray, precision: np.ndarray) -> dict[str, np.ndarray]:
+    """The result of `Posterior._leave_one_out`, from standardised residuals."""
+    return {"density": log_density(z, precision), "pit": special.ndtr(z)}
+
+
+def leave_one_out(fit: Fit, draws: Draws, show: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each entry present, its standardised residual and precision given all others."""
     layout, present = fit.problem.layout(), ~np.isnan(fit.readings.y)
     z, precision = np.empty((2, draws.size, present.sum()))
     for i, case in enumerate(fit.cases(draws, show=show)):
@@ -34,27 +39,19 @@ def leave_one_out(fit: Fit, draws: Draws, name: str, show: bool) -> xr.Dataset:
             )
         precision[i] = diagonal[present]
         z[i] = -gy[present] / np.sqrt(precision[i])
+    return z, precision
 
+
+def entry_labels(fit: Fit) -> dict[str, np.ndarray]:
+    """Where in `y` each entry present is."""
+    present = ~np.isnan(fit.readings.y)
     rows, (row, output) = fit.problem.rows, present.nonzero()
     labels = {"row": row}
     if present.shape[1] > 1:
         labels["output"] = np.asarray(fit.readings.outputs)[output]
     if rows.units.labels is not None:
         labels["unit"] = np.array(rows.units.labels.astype(str), dtype=str)[rows.codes[row]]
-    return label_entries(name, draws, z, precision, labels)
-
-
-def label_entries(
-    name: str, draws: Draws, z: np.ndarray, precision: np.ndarray, labels: dict[str, np.ndarray]
-) -> xr.Dataset:
-    """Label arrays of shape (draws, entries); `labels` says where in `y` each entry is."""
-    dim = f"{name}_entry"
-    coords = {f"{name}_{key}": (dim, values) for key, values in labels.items()}
-    dims, shape = [*draws.coords, dim], (*draws.shape, -1)
-    return xr.Dataset(
-        {"z": (dims, z.reshape(shape)), "precision": (dims, precision.reshape(shape))},
-        {**draws.coords, dim: np.arange(z.shape[1]), **coords},
-    )
+    return labels
 
 
 def one_step(fit: Fit, draws: Draws, show: bool) -> tuple[np.ndarray, np.ndarray]:

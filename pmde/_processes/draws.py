@@ -21,7 +21,8 @@ from pmde._equations.values import INTERPRETED, is_symbolic
 from pmde._processes.units import Units
 
 
-def _is_random(variable: Any) -> bool:
+def is_random(variable: Any) -> bool:
+    """Whether a variable is drawn, not computed."""
     return variable.owner is not None and isinstance(variable.owner.op, RNGConsumerOp)
 
 
@@ -35,7 +36,7 @@ def freeze(x: Any) -> Any:
     """`x` with today's values in place of `pm.Data`, down to the random variables."""
     if not is_symbolic(x):
         return x
-    roots = _roots([x], lambda v: _is_random(v) or isinstance(v, SharedVariable))
+    roots = _roots([x], lambda v: is_random(v) or isinstance(v, SharedVariable))
     shared = [root for root in roots if isinstance(root, SharedVariable)]
     if not shared:
         return x
@@ -63,14 +64,6 @@ def mix(moments: Iterator[tuple[Any, Any]]) -> dict[str, np.ndarray]:
         change = mean - centre
         centre, scatter = centre + change / count, scatter + variance + change**2 * (1 - 1 / count)
     return {"mean": centre, "sd": np.sqrt(scatter / count)}
-
-
-def batches(sources: np.ndarray, most: int) -> tuple[list[int], list[np.ndarray]]:
-    """Group the paths that share a parameter draw; return each group's draw, and the groups."""
-    order = np.argsort(sources, kind="stable")
-    alike = np.split(order, np.flatnonzero(np.diff(sources[order])) + 1)
-    groups = [group[i : i + most] for group in alike for i in range(0, len(group), most)]
-    return [sources[group[0]] for group in groups], groups
 
 
 def _as_dataset(idata: Any) -> xr.Dataset:
@@ -119,6 +112,18 @@ class Draws:
             raise ValueError(f"draws must be a whole number from 1 up, not {draws!r}.")
         return np.resize(rng.permutation(self.size), draws), {"chain": [0], "draw": range(draws)}
 
+    def take(self, index: np.ndarray, lead: dict[str, Any]) -> xr.Dataset | None:
+        """The draws in `index`, laid out over the chains and draws of `lead`; None for a point."""
+        if not self.coords:
+            return None
+        shape = tuple(map(len, lead.values()))
+        places = np.unravel_index(index.reshape(shape), self.shape)
+        source = self._source.drop_vars(["chain", "draw"], errors="ignore")
+        pairs = zip(self.coords, places, strict=True)
+        return source.isel({dim: xr.Variable(tuple(lead), x) for dim, x in pairs}).assign_coords(
+            lead
+        )
+
     def _column(self, variable: Any, units: Units) -> np.ndarray:
         """A variable's values, one row for each draw."""
         values = self._source[variable.name]
@@ -157,11 +162,11 @@ class Draws:
         With `rng`, a random variable that the draws lack is drawn, given its parents.
         """
         symbols = [x for x in outputs if is_symbolic(x)]
-        inputs = _roots(symbols, _is_random)
+        inputs = _roots(symbols, is_random)
         if any(variable.name not in self._source for variable in inputs):
             inputs = _roots(
                 symbols,
-                lambda v: (v.owner and v.name in self._source) or (rng is None and _is_random(v)),
+                lambda v: (v.owner and v.name in self._source) or (rng is None and is_random(v)),
             )
         if absent := [
             str(v.name or "an unnamed one") for v in inputs if v.name not in self._source

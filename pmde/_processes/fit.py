@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -23,6 +23,7 @@ class Case(NamedTuple):
     sigma: np.ndarray
     extras: list[np.ndarray]
     note: str
+    laplace: Any = None  # under a likelihood, the sites and the numbers behind them
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Fit:
     problem: Problem
     readings: Readings
     kept: np.ndarray
+    keeps_all: ClassVar[bool] = False  # or only the units that a prediction asks for
 
     @classmethod
     def frozen(cls, problem: Problem, readings: Readings) -> "Fit":
@@ -49,6 +51,11 @@ class Fit:
 
         p = y.shape[1] if isinstance(y, np.ndarray) else y.type.shape[1]
         return pad(y, np.nan), pad(sigma, 0.0) if self.readings.sigma_by_row else sigma
+
+    def draw(self, z: Any, flat: Any) -> Any:
+        """Symbolic states given the readings, from the normals of `System.draw`."""
+        y, sigma = self.padded(self.readings.y - self.readings.offset, self.readings.sigma)
+        return self.problem.system.draw(self.problem.layout(), y, sigma, z, flat)
 
     def cases(self, draws: Draws, extras: tuple[Any, ...] = (), **options: Any) -> Iterator[Case]:
         """Yield each draw's numbers; `options` go to `Draws.evaluate`."""
@@ -77,7 +84,7 @@ class Fit:
         moments: bool = False,
         paths: int = 0,
         rng: Any = None,
-    ) -> tuple[np.ndarray, ...]:
+    ) -> tuple[Any, ...]:
         """Return the results of `smooth`, or raise."""
         (n, p, _, d, *_), rows = case.system.shape, len(layout.order)
         draw = rng.standard_normal if paths else np.empty

@@ -8,9 +8,6 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from pmde._processes.draws import Draws
-from pmde._processes.units import Units
-
 MOST_PANELS = 36
 
 
@@ -32,13 +29,6 @@ def panels(count: int, ax: Any, columns: int = 1, **options: Any) -> np.ndarray:
     for spare in grid[1].flat[count:]:
         spare.remove()
     return grid[1].ravel()[:count]
-
-
-def less_offset(y: np.ndarray, fitted: Any, asked: Any, draws: Draws, units: Units) -> np.ndarray:
-    """The data to draw: less their `fitted` offset, unless the prediction `asked` for one."""
-    if not isinstance(asked, np.ndarray) or asked.any():
-        return y
-    return y - sum(offset for (offset,) in draws.evaluate([fitted], units, show=False)) / draws.size
 
 
 def _abscissa(times: pd.Index, time_unit: pd.Timedelta | None) -> tuple[Any, str]:

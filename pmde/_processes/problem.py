@@ -94,12 +94,14 @@ class Problem:
                 "its inputs. Add a row for each step; its y may be NaN."
             )
 
-    def extend(self, at: Any, unit: Any, inputs: Any) -> tuple["Problem", np.ndarray]:
-        """Return the problem with new rows last, and the old rows that it keeps for their units."""
+    def extend(
+        self, at: Any, unit: Any, inputs: Any, keep_all: bool
+    ) -> tuple["Problem", np.ndarray]:
+        """Return the problem with new rows last, and the old rows that it keeps."""
         new = self.rows.select(at, unit)
         self.check_start("at", new)
         new = self.rows.with_inputs(new, inputs, self.system.shape.hold)
-        kept = np.flatnonzero(np.isin(self.rows.codes, new.codes))
+        kept = np.flatnonzero(np.isin(self.rows.codes, new.codes) | keep_all)
         extended = replace(self, rows=self.rows[kept] + new, live=None)
         extended.rows.check_inputs(skip=len(kept))
         extended.check_gaps("at", skip=len(kept))

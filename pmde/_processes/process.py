@@ -10,20 +10,32 @@ import pytensor.tensor as pt
 import xarray as xr
 from scipy import sparse
 
-from pmde._equations.values import is_symbolic, require_numbers
+from pmde._equations.values import current, is_symbolic, require_numbers
 from pmde._ops.readings import readings_rv
 from pmde._processes.binding import bind_rows, shared_hold
 from pmde._processes.draws import Draws
 from pmde._processes.fit import Fit
+from pmde._processes.laplace.chain import SiteFit, likelihood_rv
+from pmde._processes.laplace.family import Family
+from pmde._processes.laplace.screening import read_family
 from pmde._processes.latent import add_conditional, add_prior
 from pmde._processes.problem import Problem
 from pmde._processes.query import Query
 from pmde._processes.readings import Readings, check_new_variable, read_errors, read_readings
 from pmde._processes.regularizer import regularize
 from pmde._processes.terms import Term, check_distinct
-from pmde._processes.time_posterior import TimePosterior
+from pmde._processes.time_posterior import LaplaceTimePosterior, TimePosterior
 from pmde._solvers import dense
 from pmde._solvers.chain.system import STEP, UNPINNED
+
+
+def _posterior(
+    name: str, problem: Problem, readings: Readings, family: Family | None
+) -> TimePosterior:
+    fit = Fit.frozen(problem, readings)
+    if family is None:
+        return TimePosterior(name, fit)
+    return LaplaceTimePosterior(name, SiteFit.of(fit, family))
 
 
 class Process:
@@ -95,7 +107,9 @@ class Process:
         chol
             In place of `sigma`, a factor of the errors' covariance across outputs.
         likelihood
-            Refused: for errors that are not Gaussian, use `prior`.
+            In place of `sigma`, a function from the output plus `offset`, shaped like `y`, to a
+            pointwise distribution: ``lambda f: pm.Poisson.dist(pm.math.exp(f))``. Laplace's method
+            then integrates the process out.
         offset
             Added to the output, broadcast against `y`: a regression term, say.
         inputs
@@ -107,7 +121,7 @@ class Process:
         dims
             The dimensions of the observed variable.
         """
-        problem, readings = self._read(
+        problem, readings, family = self._read(
             X, y, sigma, chol, likelihood, offset, inputs, unit, unit_dim
         )
         rows, p = readings.y.shape
@@ -122,9 +136,10 @@ class Process:
         if is_symbolic(y):
             value = y if y.ndim == value.ndim else y[:, 0] if column else y[:, None]
         layout, codes = problem.model_layout()
-        known = readings.sigma, readings.offset, value[:, None] if column else value
-        rv = readings_rv(problem.system, layout, codes, *known, rows=rows, column=column)
-        posterior = TimePosterior(model.name_for(name), Fit.frozen(problem, readings))
+        build, errors = (readings_rv, readings.sigma) if family is None else (likelihood_rv, family)
+        known = errors, readings.offset, value[:, None] if column else value
+        rv = build(problem.system, layout, codes, *known, rows=rows, column=column)
+        posterior = _posterior(model.name_for(name), problem, readings, family)
         model.register_rv(rv, name, observed=value, dims=dims)
         return posterior
 
@@ -143,10 +158,10 @@ class Process:
         dims: Any = None,
     ) -> TimePosterior:
         """The `Posterior` that `observe` returns, with no model. `dims` is then unused."""
-        problem, readings = self._read(
+        problem, readings, family = self._read(
             X, y, sigma, chol, likelihood, offset, inputs, unit, unit_dim
         )
-        return TimePosterior(self.name or "y", Fit.frozen(problem, readings))
+        return _posterior(self.name or "y", problem, readings, family)
 
     def prior(
         self,
@@ -233,7 +248,8 @@ class Process:
         rows = len(problem.rows)
         fit = Fit.frozen(problem, read_readings(np.full((rows, p), np.nan), 0, 0, rows, p))
         query = Query.read(fit, None, states, None, noisy if sigma is None else sigma, offset)
-        return query.paths(source, draws, random_seed, progressbar, free=True).rename(self.name)
+        paths = replace(query, free=True).paths(source, draws, random_seed, progressbar)
+        return paths.rename(self.name)
 
     def kernel(self, X: Any, Xs: Any = None) -> np.ndarray:
         """The closed-form covariance of the output at X and Xs, with outputs varying fastest.
@@ -295,7 +311,7 @@ class Process:
         inputs: Any,
         unit: Any,
         unit_dim: str | None,
-    ) -> tuple[Problem, Readings]:
+    ) -> tuple[Problem, Readings, Family | None]:
         p = self._terms[0].sketch.p
         errors = read_errors(sigma, chol, likelihood, p)
         problem = bind_rows(
@@ -312,4 +328,7 @@ class Process:
         counts = np.bincount(codes, (~np.isnan(readings.y)).sum(axis=1))[codes]
         if counts.min() < problem.system.shape.d:
             problem.check_status(UNPINNED, codes[counts.argmin()])
-        return problem, readings
+        if likelihood is None:
+            return problem, readings, None
+        values = readings.y if p > 1 else readings.y[:, 0]
+        return problem, readings, read_family(likelihood, values, np.shape(current("y", y)), 1)

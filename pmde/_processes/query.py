@@ -1,7 +1,8 @@
 """Predictions from a fit: moments, paths, and a draw as a model variable."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,17 @@ import xarray as xr
 
 from pmde._equations.values import is_symbolic
 from pmde._ops.system import System
-from pmde._processes.draws import Draws, batches, mix
+from pmde._processes.draws import Draws, mix
 from pmde._processes.fit import Fit
+from pmde._processes.prediction import Batch, Prediction, read_noise
 from pmde._processes.problem import pick_component
-from pmde._processes.readings import check_new_variable, read_by_row, read_sigma
+from pmde._processes.readings import check_new_variable, read_by_row
+
+NO_NOISY_STATES = "pred_noise adds errors to outputs, not states. Drop one of the two."
 
 
 @dataclass(frozen=True, eq=False)
-class Query:
+class Query(Prediction):
     """What a prediction asks for."""
 
     fit: Fit
@@ -27,6 +31,7 @@ class Query:
     states: bool
     offset: Any
     noise: Any  # the standard deviation of errors to add
+    free: bool = False  # variables that the draws lack are drawn anew for each path
 
     @classmethod
     def read(
@@ -44,8 +49,9 @@ class Query:
         problem, readings = fit.problem, fit.readings
         blocks, index = pick_component(problem.names, component), np.arange(len(problem.rows))
         if at is not None:
-            extended, kept = problem.extend(at, unit, inputs)
-            fit, index = Fit(extended, readings, kept), np.arange(len(kept), len(extended.rows))
+            extended, kept = problem.extend(at, unit, inputs, fit.keeps_all)
+            fit = replace(fit, problem=extended, kept=kept)
+            index = np.arange(len(kept), len(extended.rows))
         elif inputs is not None:
             raise ValueError("inputs is given without at. Give the times that its rows belong to.")
         elif unit is not None:
@@ -60,18 +66,13 @@ class Query:
             index = np.flatnonzero(problem.rows.codes == codes)
 
         width = len(problem.system.states(blocks)) if states else problem.system.shape.p
-        needed, noise = np.ones((len(index), width), bool), np.zeros((1, 1))
+        needed, sigma = np.ones((len(index), width), bool), readings.sigma
         if pred_noise is not False and states:
-            raise ValueError("pred_noise adds errors to outputs, not states. Drop one of the two.")
-        if not isinstance(pred_noise, bool | np.bool_):
-            noise = read_sigma("pred_noise", pred_noise, needed)[0]
-        elif pred_noise:
-            if readings.sigma_by_row and at is not None:
-                raise ValueError(
-                    "pred_noise=True cannot tell the errors at new rows, as sigma differs by row. "
-                    "Pass their standard deviations as pred_noise."
-                )
-            noise = readings.sigma[index] if readings.sigma_by_row else readings.sigma
+            raise ValueError(NO_NOISY_STATES)
+        if readings.sigma_by_row:
+            sigma = sigma[index] if at is None else None
+        noise = read_noise(pred_noise, sigma, needed)
+        if isinstance(pred_noise, bool | np.bool_) and pred_noise:
             blocks = blocks + list(range(len(problem.names), problem.system.shape.blocks))
         return cls(fit, index, blocks, states, read_by_row("offset", offset, needed)[0], noise)
 
@@ -90,12 +91,27 @@ class Query:
         outputs = self.fit.readings.outputs
         return {"output": np.asarray(outputs)} if len(outputs) > 1 else {}
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.index), max(map(len, self.last_axis().values()), default=1)
+
+    @property
+    def batch_size(self) -> int:
+        problem = self.fit.problem
+        if self.free and any(map(is_symbolic, (problem.system.values, self.offset, self.noise))):
+            return 1
+        return max(1, 2**22 // (len(problem.rows) * problem.system.shape.n))
+
+    def codes(self) -> tuple[np.ndarray, np.ndarray]:
+        problem = self.fit.problem
+        codes = problem.rows.codes
+        return codes[: len(self.fit.kept)].repeat(problem.system.shape.p), codes[self.index]
+
     def wrap(self, array: np.ndarray, lead: dict[str, Any]) -> xr.DataArray:
-        """Label a result."""
+        array = array.reshape(*map(len, lead.values()), *self.shape)
         return self.fit.problem.rows[self.index].wrap(array, lead, self.last_axis())
 
     def moments(self, draws: Draws, show: bool) -> xr.Dataset:
-        """The mean and standard deviation of the mixture over the draws."""
         fit, layout = self.fit, self.fit.problem.layout()
 
         def each() -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -109,40 +125,35 @@ class Query:
 
         return xr.Dataset({name: self.wrap(x, {}) for name, x in mix(each()).items()})
 
-    def paths(
-        self, draws: Draws, count: int | None, seed: Any, show: bool, free: bool = False
-    ) -> xr.DataArray:
-        """Joint draws. With `free`, variables that `draws` lacks are drawn anew for each path."""
-        fit, layout, rng = self.fit, self.fit.problem.layout(), np.random.default_rng(seed)
-        sources, lead = draws.choose(count, rng)
-        width = max(map(len, self.last_axis().values()), default=1)
-        out = np.empty((len(sources), len(self.index), width))
-        # Paths that share their parameters share one pass of the filter, in batches.
-        symbols = (fit.problem.system.values, self.offset, self.noise)
-        batch = max(1, 2**22 // (len(layout.order) * fit.problem.system.shape.n))
-        if free and not all(isinstance(x, np.ndarray) for x in symbols):
-            batch = 1
-        index, groups = batches(sources, batch)
-        cases = fit.cases(draws, symbols[1:], index=index, rng=rng if free else None, show=show)
-        for case, group in zip(cases, groups, strict=True):
+    def _fitted(self, system: System, states: np.ndarray) -> np.ndarray:
+        problem, count = self.fit.problem, len(self.fit.kept)
+        inputs, codes = problem.rows.inputs[:count], problem.rows.codes[:count]
+        outputs = system.output(states[:, :count], inputs, codes, problem.terms)
+        return outputs.reshape(len(states), -1)
+
+    def batches(
+        self, draws: Draws, index: Any, counts: Sequence[int], rng: Any, show: bool
+    ) -> Iterator[Batch]:
+        fit, layout = self.fit, self.fit.problem.layout()
+        options = {"index": index, "rng": rng if self.free else None, "show": show}
+        cases = fit.cases(draws, (self.offset, self.noise), **options)
+        for case, count in zip(cases, counts, strict=True):
             offset, noise = case.extras
-            states = fit.solve(layout, case, paths=len(group), rng=rng)[3]
-            out[group] = self.project(case.system, states) + offset
+            states = fit.solve(layout, case, paths=count, rng=rng)[3]
+            values = self.project(case.system, states) + offset
             if noise.any():
-                out[group] += noise * rng.standard_normal((len(group), *out.shape[1:]))
-        return self.wrap(out.reshape(*map(len, lead.values()), *out.shape[1:]), lead)
+                values += noise * rng.standard_normal(values.shape)
+            yield Batch(values, partial(self._fitted, case.system, states), case.laplace)
 
     def variable(self, name: str, dims: Any, states: Any = None) -> Any:
         """Add one joint draw to the current model, given the readings or else all the `states`."""
-        reader, readings = self.fit.problem.system, self.fit.readings
-        if states is None:
-            y, sigma = self.fit.padded(readings.y - readings.offset, readings.sigma)
-        else:
-            reader = reader.seen_whole()
-            y, sigma = self.fit.padded(states, np.zeros((1, reader.shape.n)))
         problem, last = self.fit.problem, tuple(map(len, self.last_axis().values()))
         dims = check_new_variable(name, dims, (len(self.index), *last))
-        (n, _, _, d, *_), rows, units = reader.shape, len(problem.rows), len(problem.rows.units)
+        (n, _, _, d, *_), rows, units = (
+            problem.system.shape,
+            len(problem.rows),
+            len(problem.rows.units),
+        )
         errors = (
             len(self.index)
             * max(last, default=1)
@@ -150,7 +161,11 @@ class Query:
         )
         z = pm.Normal(f"{name}_normals", shape=rows * n + units * d + errors).astype("float64")
         normals = z[: rows * n].reshape((rows, n)), z[rows * n :][: units * d].reshape((units, d))
-        states = reader.draw(problem.layout(), y, sigma, *normals)
+        if states is None:
+            states = self.fit.draw(*normals)
+        else:
+            y, sigma = self.fit.padded(states, np.zeros((1, n)))
+            states = problem.system.seen_whole().draw(problem.layout(), y, sigma, *normals)
         draw = self.project(problem.system, states) + self.offset
         if errors:
             draw = draw + self.noise * z[-errors:].reshape((len(self.index), -1))

@@ -92,11 +92,6 @@ def read_errors(sigma: Any, chol: Any, likelihood: Any, p: int) -> Factor | None
             f"Give exactly one of sigma, chol and likelihood; got {' and '.join(given) or 'none'}. "
             "For exact readings, pass sigma=0."
         )
-    if likelihood is not None:
-        raise NotImplementedError(
-            "likelihood= is not available: only Gaussian errors are integrated out. Use "
-            "process.prior(name, X) and pass its result to any PyMC distribution."
-        )
     return None if chol is None else Factor.read("chol", chol, p)
 
 

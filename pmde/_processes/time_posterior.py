@@ -10,8 +10,11 @@ from pmde._processes import checks, plots
 from pmde._processes.clock import read_times
 from pmde._processes.draws import Draws
 from pmde._processes.fit import Fit
+from pmde._processes.laplace.posterior import LaplacePosterior
 from pmde._processes.posterior import Posterior
-from pmde._processes.query import Query
+from pmde._processes.prediction import Prediction
+from pmde._processes.problem import pick_component
+from pmde._processes.query import NO_NOISY_STATES, Query
 
 
 class TimePosterior(Posterior):
@@ -25,11 +28,14 @@ class TimePosterior(Posterior):
         fit, layout = self._fit, self._fit.problem.layout()
         return (fit.solve(layout, case)[0][1] for case in fit.cases(draws, show=show))
 
-    def _query(self, at: Any, *options: Any) -> Query:
+    def _query(self, at: Any, *options: Any) -> Prediction:
         return Query.read(self._fit, at, *options)
 
-    def _leave_one_out(self, draws: Draws, show: bool) -> xr.Dataset:
-        return checks.leave_one_out(self._fit, draws, self._name, show)
+    def _leave_one_out(self, draws: Draws, show: bool, rng: Any = None) -> dict[str, np.ndarray]:
+        return checks.normal_terms(*checks.leave_one_out(self._fit, draws, show))
+
+    def _entries(self) -> dict[str, np.ndarray]:
+        return checks.entry_labels(self._fit)
 
     def one_step_ahead(self, idata: Any = None, *, progressbar: bool = True) -> xr.DataArray:
         """log p(yᵢ | the unit's earlier y, parameters), shaped like `y` for each draw.
@@ -79,7 +85,8 @@ class TimePosterior(Posterior):
 
         There is a panel for each unit and each output or state. With `at` but no `unit`, every
         unit is drawn at those times. Without `offset`, the data are drawn less their fitted
-        offset. Returns the axes, which `ax` may supply; the rest is as for `predict`.
+        offset. Readings on another scale than the output, such as counts, are drawn only with
+        `pred_noise`. Returns the axes, which `ax` may supply; the rest is as for `predict`.
         """
         fit, draws, rows = self._fit, Draws(idata), self._fit.problem.rows
         if at is not None and unit is None and rows.units.labels is not None:
@@ -90,17 +97,31 @@ class TimePosterior(Posterior):
                 inputs = (
                     inputs.iloc[again] if hasattr(inputs, "iloc") else np.asarray(inputs)[again]
                 )
-        query = Query.read(fit, at, states, component, pred_noise, offset, inputs, unit)
+        query = self._query(at, states, component, pred_noise, offset, inputs, unit)
         prediction, data = query.moments(draws, progressbar), None
         if not states and (component is None or len(fit.problem.names) == 1):
-            y = plots.less_offset(
-                fit.readings.y, fit.readings.offset, query.offset, draws, rows.units
+            y = self._data(
+                fit.readings.y, fit.readings.offset, offset, pred_noise, draws, rows.units
             )
-            data = self._like_y(y, Draws(None))
+            data = None if y is None else self._like_y(y, Draws(None))
         label = self._name
         if component is not None:
-            label = fit.problem.names[query.blocks[0]] or f"{label}, component {component}"
+            name = fit.problem.names[pick_component(fit.problem.names, component)[0]]
+            label = name or f"{label}, component {component}"
         return plots.plot_fit(prediction, data, label, rows.clock.time_unit, ax)
 
     def _like_y(self, array: np.ndarray, draws: Draws) -> xr.DataArray:
         return Query.read(self._fit, None).wrap(array, draws.coords).rename(self._name)
+
+
+class LaplaceTimePosterior(LaplacePosterior, TimePosterior):
+    """A `Posterior` in time under a likelihood."""
+
+    def _query(self, at: Any, *options: Any) -> Prediction:
+        states, component, pred_noise, offset, inputs, unit = options
+        if pred_noise is not False and states:
+            raise ValueError(NO_NOISY_STATES)
+        latent = Query.read(self._fit, at, states, component, False, offset, inputs, unit)
+        return self._add_noise(
+            latent, pred_noise, at is None and len(latent.index) == len(latent.fit.kept)
+        )

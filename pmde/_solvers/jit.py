@@ -28,6 +28,8 @@ allocating = numba.njit(no_cpython_wrapper=True, _nrt=True, **_OPTIONS)
 inner = numba.njit(**INNER)
 #: An `inner` function that is merged into its caller.
 inline = numba.njit(forceinline=True, **INNER)
+#: A function for Python and compiled code alike, which calls nothing from another file.
+helper = numba.njit(cache=True, **_OPTIONS)
 
 
 class Kernel:

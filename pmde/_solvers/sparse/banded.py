@@ -17,30 +17,63 @@ def _turn(a: np.ndarray, b: np.ndarray, cosine: float, sine: float) -> None:
         a[j], b[j] = cosine * a[j] + sine * b[j], cosine * b[j] - sine * a[j]
 
 
-@allocating
-def factorise(plan: Plan, s: np.ndarray, B: np.ndarray, R: np.ndarray, X: np.ndarray) -> float:
-    """Write R, which starts as zeros, and add Qᵀb to the row of X for each row b of B.
+@inline
+def _absorb(R: np.ndarray, X: np.ndarray, first: int, entries: np.ndarray, b: np.ndarray) -> None:
+    """Rotate a row that starts at column `first`, with its right-hand sides `b`, into R and X."""
+    for j in range(min(R.shape[1], len(R) - first)):
+        if entries[j] != 0:
+            length = math.hypot(R[first + j, 0], entries[j])
+            cosine, sine = R[first + j, 0] / length, entries[j] / length
+            _turn(R[first + j], entries[j:], cosine, sine)
+            _turn(X[: len(b), first + j], b, cosine, sine)
 
-    Returns log det SᵀS.
+
+@inline
+def _subtract(a: np.ndarray, b: np.ndarray, ratio: float) -> None:
+    """A hyperbolic rotation, which keeps aᵀa − bᵀb, in the form that is numerically stable."""
+    root = np.sqrt((1 - ratio) * (1 + ratio))
+    for j in range(len(a)):
+        a[j] = (a[j] - ratio * b[j]) / root
+        b[j] = root * b[j] - ratio * a[j]
+
+
+@allocating
+def factorise(
+    plan: Plan, s: np.ndarray, weights: np.ndarray, B: np.ndarray, R: np.ndarray, X: np.ndarray
+) -> float:
+    """Write R, which starts as zeros, and add R⁻ᵀSᵀWb to the row of X for each row b of B.
+
+    Returns log det SᵀWS, or NaN unless it is positive definite. Rows of negative weight gather in
+    a triangle of their own, whose top row is taken from R's as soon as both are complete.
     """
     n, band = R.shape
-    entries, right = np.zeros(2 * band), np.empty(len(B))
-    for row in plan.rows:
-        start, end = plan.starts[row], plan.starts[row + 1]
-        first = plan.columns[start:end].min()
-        entries[:] = 0.0
-        for a in range(start, end):
-            entries[plan.columns[a] - first] = s[a]
-        for k in range(len(B)):
-            right[k] = B[k, row]
-        for j in range(min(band, n - first)):
-            if entries[j] != 0:
-                length = math.hypot(R[first + j, 0], entries[j])
-                cosine, sine = R[first + j, 0] / length, entries[j] / length
-                _turn(R[first + j], entries[j:], cosine, sine)
-                _turn(X[: len(B), first + j], right, cosine, sine)
-    logs = 0.0
+    signed = False
+    for weight in weights:
+        signed |= weight < 0
+    N, Y = np.zeros((n * signed, band)), np.zeros((len(B), n * signed))
+    entries, right, pending, logs = np.zeros(2 * band), np.empty(len(B)), 0, 0.0
     for i in range(n):
+        while pending < len(plan.rows):
+            row = plan.rows[pending]
+            start, end = plan.starts[row], plan.starts[row + 1]
+            if plan.columns[start:end].min() != i:
+                break
+            pending, root = pending + 1, np.sqrt(abs(weights[row]))
+            entries[:] = 0.0
+            for a in range(start, end):
+                entries[plan.columns[a] - i] = root * s[a]
+            for k in range(len(B)):
+                right[k] = root * B[k, row]
+            _absorb(N if weights[row] < 0 else R, Y if weights[row] < 0 else X, i, entries, right)
+        if signed and N[i, 0] != 0:
+            ratio = N[i, 0] / R[i, 0]
+            _subtract(R[i], N[i], ratio)
+            _subtract(X[: len(B), i], Y[:, i], ratio)
+        if signed:
+            entries[:] = 0.0
+            for j in range(1, band):
+                entries[j - 1] = N[i, j]
+            _absorb(N, Y, i + 1, entries, Y[:, i])
         logs += 2 * np.log(R[i, 0])
     return logs
 
@@ -59,9 +92,9 @@ def substitute(R: np.ndarray, X: np.ndarray, transposed: bool) -> None:
 
 @allocating
 def times_inverse(
-    plan: Plan, R: np.ndarray, s: np.ndarray, t: np.ndarray, out: np.ndarray
+    plan: Plan, R: np.ndarray, s: np.ndarray, weights: np.ndarray, t: np.ndarray, out: np.ndarray
 ) -> float:
-    """Add T·Z for Z = (SᵀS)⁻¹ to `out`, and return √Σ (SᵀS)ᵢᵢZᵢᵢ, which magnifies rounding error.
+    """Add T·Z for Z = (RᵀR)⁻¹ to `out`; return √Σ (Sᵀ|W|S)ᵢᵢZᵢᵢ, which magnifies rounding error.
 
     Z's own recursion would square that error. So this one moves a square root C of Z's block at
     the unknowns i to i + band − 1.
@@ -91,7 +124,7 @@ def times_inverse(
             start, end = plan.starts[plan.rows[pending]], plan.starts[plan.rows[pending] + 1]
             if plan.columns[start:end].min() != i:
                 break
-            pending -= 1
+            pending, weight = pending - 1, abs(weights[plan.rows[pending]])
             combined[:] = 0.0
             for a in range(start, end):
                 for k in range(band):
@@ -99,5 +132,5 @@ def times_inverse(
             for a in range(start, end):
                 for k in range(band):
                     out[a] += combined[k] * C[plan.columns[a] - i, k]
-                    growth += (s[a] * C[plan.columns[a] - i, k]) ** 2
+                    growth += weight * (s[a] * C[plan.columns[a] - i, k]) ** 2
     return np.sqrt(growth)

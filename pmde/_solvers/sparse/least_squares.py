@@ -1,12 +1,13 @@
-"""The Gaussian integral of exp(−½‖Sx − b‖²) for sparse S, with a few dense rows beside it.
+"""The Gaussian integral of exp(−½(Sx − b)ᵀW(Sx − b)) for sparse S, with a few dense rows beside it.
 
-A dense row G[j] reads g[j] with variance τ[j]. That may be 0, a constraint, or negative, which
-takes a row of S away again. They enter through the small matrix M = G(SᵀS)⁻¹Gᵀ + diag τ.
+W is diagonal, and its weights may have any sign as long as SᵀWS is positive definite. A dense row
+G[j] reads g[j] with variance τ[j]. That may be 0, a constraint, or negative, which takes a row of S
+away again. They enter through the small matrix M = G(SᵀWS)⁻¹Gᵀ + diag τ.
 """
 
 import numpy as np
 
-from pmde._solvers.jit import allocating, kernel
+from pmde._solvers.jit import allocating, inner, kernel
 from pmde._solvers.sparse import banded, blas, supernodal
 from pmde._solvers.sparse.analysis import PANEL, STACK, Plan, Size
 
@@ -19,35 +20,83 @@ def _solve_sparse(
     size: Size,
     plan: Plan,
     s: np.ndarray,
+    weights: np.ndarray,
     B: np.ndarray,
     X: np.ndarray,
+    noise: np.ndarray,
     t: np.ndarray,
     TZ: np.ndarray,
 ) -> tuple[float, float]:
-    """Turn the loads in X into solutions, the first of them with the right-hand sides B too."""
+    """Turn the loads in X into solutions, the first of them with the right-hand sides B too.
+
+    The standard normals in the rows of `noise` become draws of covariance (SᵀWS)⁻¹.
+    """
     if size.band:
         R, rotated = np.zeros((size.n, size.band)), np.zeros((len(B), size.n))
-        logdet = banded.factorise(plan, s, B, R, rotated)
+        logdet = banded.factorise(plan, s, weights, B, R, rotated)
         banded.substitute(R, X, True)
         for k in range(len(B)):
             for i in range(size.n):
                 X[k, i] += rotated[k, i]
         banded.substitute(R, X, False)
-        return logdet, banded.times_inverse(plan, R, s, t, TZ) if len(t) else 0.0
+        banded.substitute(R, noise, False)
+        return logdet, banded.times_inverse(plan, R, s, weights, t, TZ) if len(t) else 0.0
 
     L, stack = np.zeros(plan.table[-1, PANEL]), np.empty(plan.table[-1, STACK] + 1)
-    logdet = supernodal.factorise(plan, s, L, stack)
+    logdet = supernodal.factorise(plan, s, weights, L, stack)
     if not np.isfinite(logdet):
         return logdet, np.inf
     for k in range(len(B)):
         for row in range(len(plan.starts) - 1):
             for a in range(plan.starts[row], plan.starts[row + 1]):
-                X[k, plan.columns[a]] += s[a] * B[k, row]
-    supernodal.solve(plan, L, X)
+                X[k, plan.columns[a]] += weights[row] * s[a] * B[k, row]
+    for turn in range(3):
+        supernodal.substitute(plan, L, X if turn < 2 else noise, turn == 0)
     if not len(t):
         return logdet, 0.0
     supernodal.invert(plan, L, stack)
-    return logdet, supernodal.times_inverse(plan, L, s, t, TZ)
+    return logdet, supernodal.times_inverse(plan, L, s, weights, t, TZ)
+
+
+@inner
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@inner
+def _condition(
+    G: np.ndarray, tau: np.ndarray, Y: np.ndarray, noise: np.ndarray, normals: np.ndarray
+) -> bool:
+    """Apply the dense rows one by one to the draws in `noise`; return whether the result is proper.
+
+    Y holds the covariance times each row of G, and is overwritten. The last columns of `normals`
+    belong to the rows. Those of negative τ add variance, and come last.
+    """
+    k, n = G.shape
+    for turn in range(2 * k):
+        j, late = turn % k, turn >= k
+        if (tau[j] < 0) != late:
+            continue
+        variance = _dot(G[j], Y[j]) + tau[j]
+        if not (variance < 0 if late else variance > 0):
+            return False
+        for draw in range(len(noise)):
+            z = normals[draw, n + j]
+            if late:
+                share = z / np.sqrt(-variance)
+            else:
+                share = (np.sqrt(tau[j]) * z - _dot(G[j], noise[draw])) / variance
+            for i in range(n):
+                noise[draw, i] += share * Y[j, i]
+        for other in range(k):
+            if (k * (tau[other] < 0) + other) > turn:
+                share = _dot(G[j], Y[other]) / variance
+                for i in range(n):
+                    Y[other, i] -= share * Y[j, i]
+    return True
 
 
 @allocating
@@ -68,7 +117,7 @@ def _invert(M: np.ndarray, scales: np.ndarray) -> float:
     return logdet
 
 
-@kernel("i1 i1 i1 i2 i1 i1 i1 f1 f2 f2 f2 f1 f2 f1")
+@kernel("i1 i1 i1 i2 i1 i1 i1 f1 f2 f2 f2 f1 f2 f1 f1 f2")
 def least_squares(
     size: Size,
     starts: np.ndarray,
@@ -85,23 +134,28 @@ def least_squares(
     tau: np.ndarray,
     g: np.ndarray,
     t: np.ndarray,
+    weights: np.ndarray,
+    normals: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
     """Solve for each row of B and g. `s` and `t` are the entries of S and T, on one pattern.
 
-    `loads` is empty, or has a row to add to each Sᵀb. With an empty `t` nothing is inverted. Z is
+    `loads` is empty, or has a row to add to each SᵀWb. With an empty `t` nothing is inverted, and
+    with empty `weights` W is I. `normals` has a column for each unknown and each dense row. Z is
     the covariance of x, dense rows included.
 
     Returns
     -------
     report
-        log det SᵀS + log |det M|, the first problem's sum of squares, and an estimate of the
-        rounding error in the first. If the solve fails, all are inf and the other results 0.
+        log det SᵀWS + log |det M|, the first problem's sum of squares less 2·load·x, and an
+        estimate of the rounding error in the first. If the solve fails, all are inf, the draws NaN and the rest 0.
     x, e, alpha
         For each problem: the solution, b − Sx, and M⁻¹(g − G·the solution without dense rows).
     TZ
         T·Z on the pattern.
     diagonal
         Of M⁻¹.
+    draws
+        From N(0, Z), one for each row of `normals`.
     """
     plan, n, c, k = (
         Plan(starts, columns, position, table, rows, relative, pairs),
@@ -109,7 +163,8 @@ def least_squares(
         len(B),
         len(G),
     )
-    if len(s) != len(columns) or B.shape[1] != len(starts) - 1 or g.shape[1] != k or len(tau) != k:
+    fits = len(s) == len(columns) and B.shape[1] == len(starts) - 1 and len(weights) < len(starts)
+    if not fits or g.shape[1] != k or len(tau) != k or normals.shape[1] != n + k:
         raise ValueError("The data no longer fit the field's rows. Build the model again.")
     X, dense, TZ = np.zeros((c + k, n)), np.empty((k, n)), np.zeros(len(t))
     for i in range(n):
@@ -117,7 +172,15 @@ def least_squares(
             X[j, position[i]] = loads[j, i]
         for j in range(k):
             X[c + j, position[i]] = dense[j, position[i]] = G[j, i]
-    logdet, growth = _solve_sparse(size, plan, s, B, X, t, TZ)
+    noise, signed, W = np.empty((len(normals), n)), False, np.ones(len(starts) - 1)
+    for draw in range(len(normals)):
+        for i in range(n):
+            noise[draw, i] = normals[draw, i]
+    for row in range(len(weights)):
+        W[row], signed = weights[row], signed or weights[row] < 0
+    logdet, growth = _solve_sparse(size, plan, s, W, B, X, noise, t, TZ)
+    if (signed or len(noise)) and not _condition(dense, tau, X[c:].copy(), noise, normals):
+        logdet = np.nan
 
     alpha, diagonal, squares = np.zeros((c, k)), np.zeros(k), 0.0
     if k:
@@ -141,17 +204,22 @@ def least_squares(
                 for a in range(starts[row], starts[row + 1]):
                     TZ[a] -= along * dense[j, columns[a]]
 
-    x, e = np.empty((c, n)), B.copy()
+    x, e, draws = np.empty((c, n)), B.copy(), np.empty(noise.shape)
+    for j in range(len(noise)):
+        for i in range(n):
+            draws[j, i] = noise[j, position[i]]
     for j in range(c):
         for i in range(n):
             x[j, i] = X[j, position[i]]
+            squares -= 2 * loads[0, i] * x[0, i] if j == 0 and len(loads) else 0.0
         for row in range(len(starts) - 1):
             for a in range(starts[row], starts[row + 1]):
                 e[j, row] -= s[a] * X[j, columns[a]]
-            squares += e[j, row] ** 2 if j == 0 else 0.0
+            squares += W[row] * e[j, row] ** 2 if j == 0 else 0.0
     report = np.array([logdet, squares, growth * 2.0**-53])
     # With an error of 1 or more, the problem is singular as far as doubles can tell.
     if not (np.isfinite(logdet + squares) and report[LOSS] < 1):
         report[:] = np.inf
         x[:], e[:], alpha[:], TZ[:], diagonal[:] = 0.0, 0.0, 0.0, 0.0, 0.0
-    return report, x, e, alpha, TZ, diagonal
+        draws[:] = np.nan
+    return report, x, e, alpha, TZ, diagonal, draws

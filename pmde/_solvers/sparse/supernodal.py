@@ -1,4 +1,4 @@
-"""Multifrontal Cholesky factorisation of SᵀS, and its inverse on the factor's pattern.
+"""Multifrontal Cholesky factorisation of SᵀWS, and its inverse on the factor's pattern.
 
 A supernode is a run of w columns, stored as a dense panel of h rows in column-major order. The
 r = h − w rows below its diagonal block also index an r × r square on the stack: in factorising,
@@ -41,13 +41,16 @@ def _exchange(plan: Plan, s: int, L: np.ndarray, stack: np.ndarray, upward: bool
 
 
 @allocating
-def factorise(plan: Plan, s: np.ndarray, L: np.ndarray, stack: np.ndarray) -> float:
-    """Write the factor to `L`, which starts as zeros. Returns log det SᵀS, or NaN if singular."""
+def factorise(
+    plan: Plan, s: np.ndarray, weights: np.ndarray, L: np.ndarray, stack: np.ndarray
+) -> float:
+    """Write the factor to `L`, which starts as zeros. Returns log det SᵀWS, or NaN on failure."""
     table, pair = plan.table, 0
     for row in range(len(plan.starts) - 1):
         for a in range(plan.starts[row], plan.starts[row + 1]):
+            entry = weights[row] * s[a]
             for b in range(plan.starts[row], a + 1):
-                L[plan.pairs[pair]] += s[a] * s[b]
+                L[plan.pairs[pair]] += entry * s[b]
                 pair += 1
     logs, begun = 0.0, np.zeros(len(table), np.bool_)
     for node in range(len(table) - 1):
@@ -69,15 +72,14 @@ def factorise(plan: Plan, s: np.ndarray, L: np.ndarray, stack: np.ndarray) -> fl
 
 
 @allocating
-def solve(plan: Plan, L: np.ndarray, X: np.ndarray) -> None:
-    """Overwrite each row of X with (SᵀS)⁻¹ times it."""
+def substitute(plan: Plan, L: np.ndarray, X: np.ndarray, forward: bool) -> None:
+    """Overwrite each row of X with L⁻¹, or else L⁻ᵀ, times it."""
     table, c, tallest = plan.table, len(X), 0
     for node in range(len(table) - 1):
         tallest = max(tallest, _sizes(table, node)[1])
     work = np.empty(tallest * c)  # c × h, column-major
-    for turn in range(2 * (len(table) - 1) if c else 0):
-        forward = turn < len(table) - 1
-        node = turn if forward else 2 * (len(table) - 1) - 1 - turn
+    for turn in range(len(table) - 1 if c else 0):
+        node = turn if forward else len(table) - 2 - turn
         w, h, r = _sizes(table, node)
         panel, rows = L[table[node, PANEL] :], plan.rows[table[node, ROWS] :]
         for i in range(h):
@@ -96,7 +98,7 @@ def solve(plan: Plan, L: np.ndarray, X: np.ndarray) -> None:
 
 @allocating
 def invert(plan: Plan, L: np.ndarray, stack: np.ndarray) -> None:
-    """Overwrite the factor with the same entries of Z = (SᵀS)⁻¹, by Takahashi's recursion."""
+    """Overwrite the factor with the same entries of Z = (SᵀWS)⁻¹, by Takahashi's recursion."""
     table, largest = plan.table, 0
     for node in range(len(table) - 1):
         w, _, r = _sizes(table, node)
@@ -119,11 +121,11 @@ def invert(plan: Plan, L: np.ndarray, stack: np.ndarray) -> None:
 
 @inner
 def times_inverse(
-    plan: Plan, Z: np.ndarray, s: np.ndarray, t: np.ndarray, out: np.ndarray
+    plan: Plan, Z: np.ndarray, s: np.ndarray, weights: np.ndarray, t: np.ndarray, out: np.ndarray
 ) -> float:
     """Add T·Z, on the pattern that T shares with S, to `out`.
 
-    Returns Σ (SᵀS)ᵢᵢZᵢᵢ, which is how much the log determinant magnifies rounding error.
+    Returns Σ (Sᵀ|W|S)ᵢᵢZᵢᵢ, which is how much the log determinant magnifies rounding error.
     """
     pair, growth = 0, 0.0
     for row in range(len(plan.starts) - 1):
@@ -134,6 +136,6 @@ def times_inverse(
                 out[b] += z * t[a]
                 pair += 1
             out[a] += Z[plan.pairs[pair]] * t[a]
-            growth += Z[plan.pairs[pair]] * s[a] ** 2
+            growth += Z[plan.pairs[pair]] * abs(weights[row]) * s[a] ** 2
             pair += 1
     return growth

@@ -1,0 +1,113 @@
+"""The search for a mode as an Op, around two inner graphs."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph import Apply, Constant, Op, graph_replace
+from pytensor.graph.traversal import truncated_graph_inputs
+from pytensor.link.numba.dispatch.basic import (
+    numba_funcify_ensure_cache,
+    numba_njit,
+    register_funcify_and_cache_key,
+    register_funcify_default_op_cache_key,
+)
+
+from pmde._solvers.jit import fingerprint
+from pmde._solvers.newton import search
+
+#: A graph's own inputs, and its outputs.
+Graph = tuple[list[Any], list[Any]]
+
+
+class Newton(Op):
+    """Takes the readings and then `arguments`, on which both graphs draw. It has no gradient."""
+
+    def __init__(self, graphs: list[Graph], arguments: list[Any]) -> None:
+        self.graphs, self.arguments = graphs, arguments
+        self._search: Any = None
+        super().__init__()
+
+    def __str__(self) -> str:
+        return "Newton"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_search": None}
+
+    def make_node(self, *inputs: Any) -> Any:
+        return Apply(self, list(inputs), [pt.vector(dtype="int64"), pt.vector(dtype="float64")])
+
+    def infer_shape(self, node: Any, shapes: Any) -> Any:
+        return [(1,), shapes[0]]
+
+    def connection_pattern(self, node: Any) -> list[list[bool]]:
+        return [[False, False] for _ in node.inputs]
+
+    def functions(self, mode: Any) -> list[Any]:
+        """The two graphs as PyTensor functions."""
+        return [
+            pytensor.function([*own, *self.arguments], outputs, mode=mode, on_unused_input="ignore")
+            for own, outputs in self.graphs
+        ]
+
+    def perform(self, node: Any, inputs: Sequence[np.ndarray], outputs: Any) -> None:
+        if self._search is None:
+            self._search = search.searcher(*self.functions(pytensor.Mode("py", "merge")))
+        with np.errstate(all="ignore"):
+            outputs[0][0], outputs[1][0] = self._search(*inputs)
+
+
+class Held(Op):
+    """The identity, with no gradient. nutpie rewrites PyTensor's own away before differentiating."""
+
+    __props__ = ()
+
+    def make_node(self, x: Any) -> Any:
+        return Apply(self, [x], [x.type()])
+
+    def infer_shape(self, node: Any, shapes: Any) -> Any:
+        return shapes
+
+    def connection_pattern(self, node: Any) -> list[list[bool]]:
+        return [[False]]
+
+    def perform(self, node: Any, inputs: Sequence[np.ndarray], outputs: Any) -> None:
+        outputs[0][0] = inputs[0].copy()
+
+
+def find_mode(y: Any, terms: Graph, solve: Graph) -> tuple[Any, Any]:
+    """The status and result of `pmde._solvers.newton.search.searcher`, as variables.
+
+    Whatever the graphs compute without their own inputs is computed once, outside the search.
+    """
+    own, outputs = [*terms[0], *solve[0]], [*terms[1], *solve[1]]
+    outer = [
+        x
+        for x in truncated_graph_inputs(outputs, own)
+        if x not in own and not (isinstance(x, Constant) and np.size(x.data) <= 2)
+    ]
+    inner = [x.type() for x in outer]
+    outputs = graph_replace(outputs, dict(zip(outer, inner, strict=True)))
+    status, mode = Newton([(terms[0], outputs[:1]), (solve[0], outputs[1:])], inner)(y, *outer)
+    return status[0], mode
+
+
+@register_funcify_and_cache_key(Newton)
+def _compile(op: Newton, node: Any, **kwargs: Any) -> tuple[Any, str | None]:
+    parts = [numba_funcify_ensure_cache(f.maker.fgraph) for f in op.functions("NUMBA")]
+    functions, keys = zip(*parts, strict=True)
+    version = fingerprint(Path(__file__).parent, Path(search.__file__).parent)
+    key = None if None in keys else sha256(f"{version}{keys}".encode()).hexdigest()
+    return numba_njit(search.searcher(*functions), fastmath=False, error_model="numpy"), key
+
+
+@register_funcify_default_op_cache_key(Held)
+def _copy(op: Held, node: Any, **kwargs: Any) -> Any:
+    def held(x: np.ndarray) -> np.ndarray:
+        return x.copy()
+
+    return numba_njit(held)

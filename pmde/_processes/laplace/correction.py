@@ -1,0 +1,108 @@
+"""Importance sampling from Laplace's approximation toward the exact posterior."""
+
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from pmde._processes.draws import Draws
+from pmde._processes.laplace.approximation import Laplace
+from pmde._processes.prediction import Prediction
+
+REPLICATES = 1000  # of a single set of parameters
+FEWEST = 100  # weights from which a tail can be judged
+
+
+class _Mirrored:
+    """Standard normals in opposite pairs, whose weights' odd terms cancel."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+
+    def standard_normal(self, size: tuple[int, ...]) -> np.ndarray:
+        half = self._rng.standard_normal(((size[0] + 1) // 2, *size[1:]))
+        return np.concatenate([half, -half])[: size[0]]
+
+
+def _weigh(
+    laplace: Laplace,
+    query: Prediction,
+    source: Draws,
+    index: np.ndarray,
+    paths: int,
+    rng: np.random.Generator,
+    show: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each draw in `index`: its log weight, and one of its paths picked by their weights.
+
+    Units are independent, so each is weighed and picked on its own.
+    """
+    log_density, (fitted, asked) = laplace.pointwise("log_density", source), query.codes()
+    weights, picked = np.empty(len(index)), np.empty((len(index), *query.shape))
+    batches = query.batches(source, index, [paths] * len(index), _Mirrored(rng), show)
+    for i, batch in enumerate(batches):
+        (sites, numbers), f = batch.laplace, batch.fitted()
+        gap = f - sites.c
+        excess = log_density(*numbers, laplace.y, f + sites.offset) - sites.value
+        excess = np.nan_to_num(excess, nan=-np.inf, neginf=-np.inf)
+        excess -= gap * (sites.g - 0.5 * sites.w * gap)
+        ratios = np.array([np.bincount(fitted, row, asked.max() + 1) for row in excess])
+        weights[i] = (special.logsumexp(ratios, axis=0) - np.log(paths)).sum()
+        choice = np.argmax(ratios + rng.gumbel(size=ratios.shape), axis=0)
+        picked[i] = batch.values[choice[asked], np.arange(len(asked))]
+    return weights, picked
+
+
+def correct(
+    laplace: Laplace,
+    query: Prediction,
+    name: str,
+    source: Draws,
+    draws: int | None,
+    paths: int,
+    seed: Any,
+    show: bool,
+) -> xr.DataTree:
+    """`Posterior.correct`."""
+    if not isinstance(paths, Integral) or paths < 1:
+        raise ValueError(f"paths must be a whole number from 1 up, not {paths!r}.")
+    rng = np.random.default_rng(seed)
+    index, lead = source.choose(REPLICATES if draws is None and source.size == 1 else draws, rng)
+    if len(index) < FEWEST:
+        raise ValueError(
+            f"There are {len(index)} draws, too few to judge their weights. Pass draws={FEWEST} or "
+            "more."
+        )
+    ratios, picked = _weigh(laplace, query, source, index, paths, rng, show)
+    shape = tuple(map(len, lead.values()))
+    raw = xr.DataArray(ratios.reshape(shape), lead)
+    smoothed, k = raw, -np.inf
+    if np.ptp(ratios) > 1e-6:  # else the approximation is exact, and there is no tail to fit
+        smoothed, k = (-raw).azstats.psislw(dim=["chain", "draw"])
+    weights = special.softmax(smoothed.transpose("chain", "draw").values.ravel())
+    if not float(k) <= min(0.7, 1 - 1 / np.log10(len(index))):
+        warnings.warn(
+            f"Pareto k is {float(k):.2f}, so the correction of {name!r} has failed, and Laplace's "
+            "approximation may be far off. Sample the process itself, with prior.",
+            UserWarning,
+            stacklevel=3,
+        )
+
+    # Systematic resampling keeps the draws in order, so ArviZ sees repeats as autocorrelation.
+    points = (rng.random() + np.arange(len(index))) / len(index)
+    chosen = np.minimum(np.searchsorted(np.cumsum(weights), points), len(index) - 1)
+    importance = {
+        "log_ratio": raw,
+        "weight": raw.copy(data=weights.reshape(shape)),
+        "pareto_k": float(k),
+        "ess": 1 / (weights**2).sum(),
+    }
+    groups = {
+        "posterior": source.take(index[chosen], lead),
+        "predictions": query.wrap(picked[chosen], lead).to_dataset(name="paths"),
+        "importance": xr.Dataset(importance),
+    }
+    return xr.DataTree.from_dict({key: group for key, group in groups.items() if group})

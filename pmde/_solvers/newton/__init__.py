@@ -1,0 +1,1 @@
+"""The search for the mode of a process under a likelihood."""

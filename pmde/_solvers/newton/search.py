@@ -1,0 +1,182 @@
+"""Safeguarded Newton steps to the mode of a Gaussian prior times a pointwise likelihood.
+
+The prior enters only through solves. Beside the outputs f the search carries α = K⁻¹(f − mean),
+which each solve gives for free and which is linear along a step, so a line search costs no solves.
+Nothing is kept between calls: the same arguments give the same mode.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pmde._solvers.jit import helper
+
+# What the search reports.
+FOUND, IMPOSSIBLE, SINGULAR, LOST = range(4)
+# The rows of a table of terms: log likelihoods, their slopes, and minus their second derivatives.
+VALUE, SLOPE, CURVATURE = range(3)
+
+MOST_STEPS = 200
+# Bounds on twice the gain that a step promises, in nats. Below the first, a step is taken on trust,
+# as rounding would confuse a line search. Below the second it is the last.
+SMALL, LAST = 1e-3, 1e-8
+
+
+@helper
+def _is_finite(terms: np.ndarray, i: int) -> bool:
+    return np.isfinite(terms[VALUE, i] + terms[SLOPE, i] + terms[CURVATURE, i])
+
+
+@helper
+def _all_finite(terms: np.ndarray) -> bool:
+    finite = True
+    for i in range(terms.shape[1]):
+        finite &= _is_finite(terms, i)
+    return finite
+
+
+@helper
+def _climb(
+    f: np.ndarray, now: np.ndarray, trial: np.ndarray, tried: np.ndarray, reach: np.ndarray
+) -> bool:
+    """Keep each reading's better point, and propose its next. Returns whether any is still far."""
+    far = False
+    for i in range(len(f)):
+        if _is_finite(tried, i) and not (_is_finite(now, i) and tried[VALUE, i] < now[VALUE, i]):
+            f[i] = trial[i]
+            for row in range(3):
+                now[row, i] = tried[row, i]
+            reach[i] = min(1.0, 2 * reach[i])
+        else:
+            reach[i] *= 0.5
+        g, w, trial[i] = now[SLOPE, i], abs(now[CURVATURE, i]), f[i]
+        if _is_finite(now, i) and g * g > 1.5 * w > 0:
+            # Where the curvature is slight, promise no more than the log likelihood's own size.
+            trial[i] += reach[i] * g * min(1 / w, 2 * (1 + abs(now[VALUE, i])) / (g * g))
+            far = True
+    return far
+
+
+@helper
+def _sites(now: np.ndarray, stiffness: float, nudge: float) -> tuple[np.ndarray, np.ndarray]:
+    """Slopes and precisions: Newton's own for a `stiffness` of 0, and else with no negative one."""
+    g, w = now[SLOPE].copy(), now[CURVATURE].copy()
+    for i in range(len(g) if stiffness else 0):
+        w[i] = stiffness * abs(w[i])
+        g[i] += nudge * np.sqrt(w[i]) * np.sin(i + 1.0) if nudge else 0.0
+    return g, w
+
+
+@helper
+def _between(a: np.ndarray, b: np.ndarray, share: float) -> np.ndarray:
+    out = b.copy()
+    for i in range(len(a) if share != 1 else 0):
+        out[i] = a[i] + share * (b[i] - a[i])
+    return out
+
+
+@helper
+def _representer(f: np.ndarray, g: np.ndarray, w: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """α at `target`, the solution for sites centred on `f`."""
+    out = g.copy()
+    for i in range(len(f)):
+        out[i] -= w[i] * (target[i] - f[i])
+    return out
+
+
+@helper
+def _profile(
+    f: np.ndarray, alpha: np.ndarray, now: np.ndarray, target: np.ndarray, beta: np.ndarray
+) -> tuple[float, float, float]:
+    """Along a step: the objective's slope, and the slope and curvature of minus the log prior."""
+    slope, pull, bend = 0.0, 0.0, 0.0
+    for i in range(len(f)):
+        d = target[i] - f[i]
+        slope += (now[SLOPE, i] - alpha[i]) * d
+        pull, bend = pull + alpha[i] * d, bend + (beta[i] - alpha[i]) * d
+    return slope, pull, bend
+
+
+@helper
+def _rise(now: np.ndarray, tried: np.ndarray) -> float:
+    total = 0.0
+    for i in range(now.shape[1]):
+        total += tried[VALUE, i] - now[VALUE, i] if _is_finite(tried, i) else -np.inf
+    return total
+
+
+@helper
+def _is_quadratic(f: np.ndarray, now: np.ndarray, target: np.ndarray, tried: np.ndarray) -> bool:
+    """Whether the curvature held along a step. It does not on the way to a mode at infinity."""
+    change, size = 0.0, 0.0
+    for i in range(len(f)):
+        square = (target[i] - f[i]) ** 2
+        change += abs(tried[CURVATURE, i] - now[CURVATURE, i]) * square
+        size += abs(now[CURVATURE, i]) * square
+    return change <= 0.01 * size
+
+
+def searcher(terms: Callable[..., Any], solve: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the search, as Python that Numba can compile if it can call the two functions.
+
+    ``terms(f, *arguments)`` gives a new table for the outputs f. ``solve(c, g, w, *arguments)``
+    gives the log integral of the prior times the sites, −inf if there is none, and their mean. Both
+    return tuples. The search takes the readings, with 0 for a missing one, and then `arguments`.
+    """
+
+    def search(y: np.ndarray, *arguments: Any) -> tuple[np.ndarray, np.ndarray]:
+        # Start near each reading's own best output, by way of the better of 0 and the reading.
+        f, trial, reach = np.zeros(len(y)), y.copy(), np.ones(len(y))
+        now = terms(f, *arguments)[0].copy()
+        for _ in range(40):
+            if not _climb(f, now, trial, terms(trial, *arguments)[0].copy(), reach):
+                break
+        if not _all_finite(now):
+            return np.full(1, IMPOSSIBLE), f
+
+        alpha, started, stiffness, nudge, previous = f, False, 1.0, 0.0, np.inf
+        for _ in range(MOST_STEPS):
+            g, w = _sites(now, stiffness, nudge)
+            total, mean = solve(f, g, w, *arguments)
+            if not np.isfinite(total.item()):
+                if stiffness:
+                    return np.full(1, SINGULAR), f
+                stiffness = 1.0
+                continue
+            target = mean.copy()
+            beta = _representer(f, g, w, target)
+            slope, pull, bend = _profile(f, alpha, now, target, beta)
+            trusted = not started or nudge != 0 or (not stiffness and slope < SMALL)
+
+            # Halve the step until it gains enough; if it gains more than promised, double it.
+            share, taken, best, kept = 1.0, 0.0, -np.inf, now
+            while 1e-12 < share < 1e6:
+                tried = terms(_between(f, target, share), *arguments)[0].copy()
+                gain = _rise(now, tried) - share * pull - 0.5 * share**2 * bend
+                if gain > best and (trusted or gain >= 1e-4 * share * slope):
+                    taken, best, kept = share, gain, tried
+                    if trusted or share < 1 or gain < 0.55 * slope:
+                        break
+                    share *= 2
+                elif taken or not started:
+                    break
+                else:
+                    share *= 0.5
+            if not started and not taken:
+                stiffness *= 16  # the first solve left the likelihood's support: stay closer
+                continue
+            if not taken and slope >= SMALL:
+                break
+            done = slope < LAST or previous / 4 < slope < 1e3 * LAST  # the latter is rounding
+            done = done and taken == 1 and not stiffness and _is_quadratic(f, now, target, kept)
+            f, alpha, now = _between(f, target, taken), _between(alpha, beta, taken), kept
+            if done:
+                return np.full(1, FOUND), f
+            # A saddle, such as the midpoint of two conflicting readings, needs a push.
+            nudge = 0.1 if started and stiffness and not nudge and slope < 1e2 * LAST else 0.0
+            previous = slope if started else np.inf
+            started, stiffness = True, 1.0 if nudge else 0.0
+        return np.full(1, LOST), f
+
+    return search
