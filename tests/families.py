@@ -113,9 +113,9 @@ FAMILIES = {
 
 
 def dense_laplace(K, H, mean, y, terms):
-    """The log evidence, mean and covariance of mean + N(0, K) + H·flat, whose first entries are read.
+    """The log evidence, mean and covariance of mean + N(0, K) + H·flat.
 
-    `y` has NaN where it is missing, and `terms` takes f and y.
+    `y` reads its first entries and has NaN where it is missing, and `terms` takes f and y.
     """
     values, vectors = np.linalg.eigh(K)
     root = np.hstack([vectors * np.sqrt(np.maximum(values, 0)), H])

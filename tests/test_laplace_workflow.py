@@ -183,7 +183,7 @@ def test_leave_one_out(kind):
     )
     np.testing.assert_allclose(pit, exact.loo_pit(), atol=1e-3)
 
-    # For counts: the likelihood integrated against the dense Gaussian that lacks the reading's site.
+    # For counts: the likelihood integrated against the dense Gaussian without its own site.
     K, H, terms = process.kernel(T), process.null_space(T), partial(FAMILIES["poisson"].terms, a=1)
     _, mode, covariance = dense_laplace(K, H, 0, COUNTS, terms)
     _, g, w = terms(mode, np.nan_to_num(COUNTS))

@@ -62,7 +62,7 @@ class Newton(Op):
 
 
 class Held(Op):
-    """The identity, with no gradient. nutpie rewrites PyTensor's own away before differentiating."""
+    """The identity, with no gradient. nutpie strips PyTensor's own before differentiating."""
 
     __props__ = ()
 

@@ -1,6 +1,6 @@
 """Running over the draws of a posterior."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Integral
 from time import monotonic
 from typing import Any
@@ -11,6 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from pytensor.compile import SharedVariable
+from pytensor.graph import vectorize_graph
 from pytensor.graph.basic import clone_get_equiv
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
@@ -148,6 +149,23 @@ class Draws:
             )
         return values.reshape(self.size, *shape)
 
+    def _inputs(self, symbols: list[Any], complete: bool) -> list[Any]:
+        """The variables whose draws determine `symbols`. Unless `complete`, some may be absent."""
+        inputs = _roots(symbols, is_random)
+        if any(variable.name not in self._source for variable in inputs):
+            inputs = _roots(
+                symbols,
+                lambda v: (v.owner and v.name in self._source) or (complete and is_random(v)),
+            )
+        if absent := [
+            str(v.name or "an unnamed one") for v in inputs if v.name not in self._source
+        ]:
+            raise ValueError(
+                f"The random variables {absent} have no values in idata. Pass idata= from "
+                "pm.sample or pm.find_MAP on this model, or build the process from plain numbers."
+            )
+        return inputs
+
     def evaluate(
         self,
         outputs: Sequence[Any],
@@ -162,19 +180,7 @@ class Draws:
         With `rng`, a random variable that the draws lack is drawn, given its parents.
         """
         symbols = [x for x in outputs if is_symbolic(x)]
-        inputs = _roots(symbols, is_random)
-        if any(variable.name not in self._source for variable in inputs):
-            inputs = _roots(
-                symbols,
-                lambda v: (v.owner and v.name in self._source) or (rng is None and is_random(v)),
-            )
-        if absent := [
-            str(v.name or "an unnamed one") for v in inputs if v.name not in self._source
-        ]:
-            raise ValueError(
-                f"The random variables {absent} have no values in idata. Pass idata= from "
-                "pm.sample or pm.find_MAP on this model, or build the process from plain numbers."
-            )
+        inputs = self._inputs(symbols, rng is None)
         columns = [self._column(variable, units) for variable in inputs]
         function = symbols and pm.compile(
             inputs,
@@ -186,6 +192,17 @@ class Draws:
         for i in progress(range(self.size) if index is None else list(index), "Solving", show):
             results = iter(function(*(column[i, ...] for column in columns)) if function else ())
             yield [next(results) if is_symbolic(x) else x for x in outputs]
+
+    def stacker(self, outputs: Sequence[Any], units: Units) -> Callable[..., list[np.ndarray]]:
+        """A function from some draws' positions to `outputs` with a leading axis, of them or of 1."""
+        symbols = list(map(pt.as_tensor, outputs))
+        inputs = self._inputs(symbols, True)
+        columns = [self._column(variable, units) for variable in inputs]
+        many = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
+        graphs = vectorize_graph(symbols, dict(zip(inputs, many, strict=True)))
+        graphs = [pt.atleast_Nd(a, n=b.ndim + 1) for a, b in zip(graphs, symbols, strict=True)]
+        function = pm.compile(many, graphs, mode=INTERPRETED, on_unused_input="ignore")
+        return lambda index: function(*(column[index] for column in columns))
 
     def describe(self, i: int) -> str:
         """A draw as a note on an error."""

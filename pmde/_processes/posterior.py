@@ -234,8 +234,8 @@ class Posterior(ABC):
 
         Each parameter draw gets `paths` paths, each weighed by the true likelihood over its
         approximation. The draw's weight is their mean, and it keeps one of them. The draws are then
-        resampled by Pareto-smoothed weights. If Pareto k exceeds 0.7, or less for few draws, the
-        correction has failed, and a warning says so.
+        resampled by Pareto-smoothed weights. If Pareto k exceeds 0.7, or less for few draws, or the
+        weights are worth under a twentieth of the draws, the correction has failed and warns.
 
         `draws` picks that many parameter draws, as in `sample`; a single point is repeated 1,000
         times. The other arguments are those of `predict`.

@@ -69,9 +69,13 @@ class Prediction(ABC):
         """Add one joint draw to the current model."""
 
     def paths(self, draws: Draws, count: int | None, seed: Any, show: bool) -> xr.DataArray:
-        """Joint draws. Those that share their parameters share a pass of the solver."""
+        """Joint draws, labelled."""
         rng = np.random.default_rng(seed)
         sources, lead = draws.choose(count, rng)
+        return self.wrap(self.draw(draws, sources, rng, show), lead)
+
+    def draw(self, draws: Draws, sources: np.ndarray, rng: Any, show: bool) -> np.ndarray:
+        """A path for each of `sources`. Those that share their parameters share a solve."""
         order, most = np.argsort(sources, kind="stable"), self.batch_size
         alike = np.split(order, np.flatnonzero(np.diff(sources[order])) + 1)
         groups = [group[i : i + most] for group in alike for i in range(0, len(group), most)]
@@ -79,4 +83,4 @@ class Prediction(ABC):
         batches = self.batches(draws, index, list(map(len, groups)), rng, show)
         for group, batch in zip(groups, batches, strict=True):
             out[group] = batch.values
-        return self.wrap(out, lead)
+        return out

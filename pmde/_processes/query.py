@@ -14,6 +14,7 @@ from pmde._equations.values import is_symbolic
 from pmde._ops.system import System
 from pmde._processes.draws import Draws, mix
 from pmde._processes.fit import Fit
+from pmde._processes.many_paths import is_worthwhile, many_paths
 from pmde._processes.prediction import Batch, Prediction, read_noise
 from pmde._processes.problem import pick_component
 from pmde._processes.readings import check_new_variable, read_by_row
@@ -144,6 +145,16 @@ class Query(Prediction):
             if noise.any():
                 values += noise * rng.standard_normal(values.shape)
             yield Batch(values, partial(self._fitted, case.system, states), case.laplace)
+
+    def draw(self, draws: Draws, sources: np.ndarray, rng: Any, show: bool) -> np.ndarray:
+        extras = self.offset, self.noise
+        if self.free or not is_worthwhile(self.fit, sources, extras):
+            return super().draw(draws, sources, rng, show)
+        asked = self.index, self.blocks, self.states, extras
+        out, failed = many_paths(self.fit, *asked, draws, sources, rng, show)
+        if failed.any():
+            out[failed] = super().draw(draws, sources[failed], rng, show)
+        return out
 
     def variable(self, name: str, dims: Any, states: Any = None) -> Any:
         """Add one joint draw to the current model, given the readings or else all the `states`."""

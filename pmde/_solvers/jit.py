@@ -10,6 +10,8 @@ import numba
 import numpy as np
 from numba import types
 
+from pmde._solvers.compiler import ApartCompiler, EntryCompiler, PartCompiler
+
 
 @cache
 def fingerprint(*folders: Path) -> str:
@@ -20,14 +22,17 @@ def fingerprint(*folders: Path) -> str:
 
 # Division by zero gives inf, as in NumPy: an exception would abort a sampler.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-INNER = {"no_cpython_wrapper": True, "_nrt": False, **_OPTIONS}
+_PART = {"no_cpython_wrapper": True, "pipeline_class": PartCompiler, **_OPTIONS}
+INNER = {"_nrt": False, **_PART}
 
 #: A function, called from compiled code only, that may allocate.
-allocating = numba.njit(no_cpython_wrapper=True, _nrt=True, **_OPTIONS)
+allocating = numba.njit(_nrt=True, **_PART)
 #: A function, called from compiled code only, that neither allocates nor counts references.
 inner = numba.njit(**INNER)
 #: An `inner` function that is merged into its caller.
 inline = numba.njit(forceinline=True, **INNER)
+#: An `inner` function that is never merged, so that it stays out of its callers' hot loops.
+apart = numba.njit(**{**INNER, "pipeline_class": ApartCompiler})
 #: A function for Python and compiled code alike, which calls nothing from another file.
 helper = numba.njit(cache=True, **_OPTIONS)
 
@@ -55,7 +60,9 @@ class Kernel:
             Path(__file__).parent, Path(function.__code__.co_filename).parent
         )
         function.__qualname__ += f"_{self.version}"
-        self._dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        self._dispatcher = numba.njit(
+            cache=True, nogil=True, pipeline_class=EntryCompiler, **_OPTIONS
+        )(function)
         self._builds: dict[tuple[int, ...] | None, Any] = {}
 
     def build(self, sizes: tuple[int, ...], fixed: bool = False) -> Any:

@@ -132,8 +132,8 @@ def local(_: Any, sizes: Any, work: Any, index: Any, rows: Any, columns: Any) ->
     def body(builder: Any, _: Any, work: _Matrix, index: Any, rows: Any, columns: Any) -> Any:
         if is_fixed(sizes):
             side = 2 * sum(size.literal_value for size in sizes)
-            data = cgutils.alloca_once(builder, ir.ArrayType(_REAL, side * side))
-            builder.remove(builder.basic_block.instructions[-1])  # Numba's zero fill
+            with builder.goto_entry_block():  # Numba's own helper would fill it with zeros
+                data = builder.alloca(ir.ArrayType(_REAL, side * side))
             return _packed(builder, builder.bitcast(data, _REAL.as_pointer()), rows, columns)
         return _packed(builder, work.address(index, _INDEX(0)), rows, columns)
 
@@ -148,6 +148,17 @@ def window(_: Any, a: Any, row: Any, column: Any, rows: Any, columns: Any) -> An
         return a.address(row, column), [rows, columns], a.strides
 
     return _emit(_STRIDED, (a, row, column, rows, columns), body)
+
+
+@intrinsic
+def natural(_: Any, index: Any) -> Any:
+    """An index that is known not to be negative, which spares Numba's test for that."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.assume(builder.icmp_signed(">=", arguments[0], _INDEX(0)))
+        return arguments[0]
+
+    return types.int64(types.int64), generate
 
 
 @intrinsic

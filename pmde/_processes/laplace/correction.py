@@ -83,10 +83,13 @@ def correct(
     if np.ptp(ratios) > 1e-6:  # else the approximation is exact, and there is no tail to fit
         smoothed, k = (-raw).azstats.psislw(dim=["chain", "draw"])
     weights = special.softmax(smoothed.transpose("chain", "draw").values.ravel())
-    if not float(k) <= min(0.7, 1 - 1 / np.log10(len(index))):
+    ess = 1 / (weights**2).sum()
+    # k is itself an estimate, and can come out low by chance where a few draws hold all the weight.
+    if not (float(k) <= min(0.7, 1 - 1 / np.log10(len(index))) and ess > len(index) / 20):
         warnings.warn(
-            f"Pareto k is {float(k):.2f}, so the correction of {name!r} has failed, and Laplace's "
-            "approximation may be far off. Sample the process itself, with prior.",
+            f"Pareto k is {float(k):.2f} and the weights are worth {ess:.0f} draws, so the "
+            f"correction of {name!r} has failed, and Laplace's approximation may be far off. "
+            "Sample the process itself, with prior.",
             UserWarning,
             stacklevel=3,
         )
@@ -98,7 +101,7 @@ def correct(
         "log_ratio": raw,
         "weight": raw.copy(data=weights.reshape(shape)),
         "pareto_k": float(k),
-        "ess": 1 / (weights**2).sum(),
+        "ess": ess,
     }
     groups = {
         "posterior": source.take(index[chosen], lead),

@@ -48,7 +48,7 @@ def _outside(variable: Any, f: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _filled(constant: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """A copy of an array in the likelihood, with a harmless value for any NaN where y is missing."""
+    """A copy of an array in the likelihood, with a harmless value for NaN where y is missing."""
     absent = constant != constant
     if absent.any() and constant.size == y.size:
         if (needed := absent.reshape(y.shape) & ~np.isnan(y)).any():

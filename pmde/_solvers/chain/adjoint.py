@@ -7,11 +7,12 @@ posterior of the flat directions.
 
 import numpy as np
 
+from pmde._solvers.chain.anchors import Anchors, look_up, look_up_reverse
 from pmde._solvers.chain.record import Record, carry, has_settled, mirror, start_reverse
-from pmde._solvers.chain.steps import Stepper, discretise, discretise_reverse
+from pmde._solvers.chain.steps import Stepper
 from pmde._solvers.chain.system import Layout, Shape, drive, extent
-from pmde._solvers.jit import inline, inner
-from pmde._solvers.small import add, add_product, assign, clear, local, multiply, view
+from pmde._solvers.jit import apart, inline
+from pmde._solvers.small import add, add_product, assign, clear, local, multiply, natural, view
 from pmde._solvers.small import window as at
 
 
@@ -50,10 +51,11 @@ def _unread(
             add_product(P, 1.0 / gains[o, n], K.T, K)
 
 
-@inner
+@apart
 def adjoint(
     shape: Shape,
     stepper: Stepper,
+    anchors: Anchors,
     layout: Layout,
     unit: int,
     sigma: np.ndarray,
@@ -87,13 +89,13 @@ def adjoint(
 
     first, last = layout.bounds[unit], layout.bounds[unit + 1] - 1
     assign(smoothed, view(record.means, last - first + 1, n, c))
-    fresh, steady = True, False
+    fresh, steady, h = True, False, 0.0
     for i in range(last, first - 1, -1):
-        row, entry = layout.order[i], i - first + 1
+        row, entry = natural(layout.order[natural(i)]), natural(i - first + 1)
         slot, earlier = record.slots[entry], record.slots[entry - 1]
         if fresh:
             h = -1.0 if i == first else layout.steps[i]
-            discretise(shape, stepper, layout.leads, unit, h, step)
+            look_up(shape, stepper, anchors, layout.leads, unit, h, step, work)
         P = view(record.covariances, earlier, n, n)
 
         if not (steady and slot == earlier):
@@ -152,7 +154,7 @@ def adjoint(
 
         fresh = i <= first + 1 or layout.steps[i - 1] != layout.steps[i]
         if fresh:
-            discretise_reverse(shape, stepper, i == first, gstep)
+            look_up_reverse(shape, stepper, anchors, h, gstep, work)
             clear(gstep)
 
     clear(before)

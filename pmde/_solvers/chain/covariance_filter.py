@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pmde._solvers.chain.anchors import Anchors, look_up
 from pmde._solvers.chain.record import (
     Record,
     begin,
@@ -11,20 +12,86 @@ from pmde._solvers.chain.record import (
     predict_mean,
     residual,
 )
-from pmde._solvers.chain.steps import Stepper, discretise
-from pmde._solvers.chain.system import IMPRECISE, OK, Layout, Shape
-from pmde._solvers.jit import inner
-from pmde._solvers.small import add, add_product, assign, clear, local, multiply, view
+from pmde._solvers.chain.steps import Stepper
+from pmde._solvers.chain.system import IMPRECISE, OK, Layout, Shape, extent
+from pmde._solvers.jit import apart, inline
+from pmde._solvers.small import (
+    add,
+    add_product,
+    assign,
+    clear,
+    local,
+    multiply,
+    natural,
+    rescale,
+    view,
+)
 from pmde._solvers.small import window as at
 
 # A variance this far below its earlier size is a difference with only nine digits left.
 SHRINKAGE = 1e-7
 
 
-@inner
+@inline
+def propagate(
+    shape: Shape,
+    stepper: Stepper,
+    step: np.ndarray,
+    P: np.ndarray,
+    peak: np.ndarray,
+    work: np.ndarray,
+) -> bool:
+    """Move P over a step; returns whether it is still precise. It uses row 4 of `work`.
+
+    `peak` is a row with the largest variance so far of each state, and then of each output.
+    """
+    n, sound = shape.n, True
+    moved = local(shape, work, 4, n, n)
+    carry(shape, stepper, step, P, moved)
+    carry(shape, stepper, step, moved.T, P)
+    for b in range(shape.blocks):
+        lo, w = extent(shape, stepper.blocks, b)
+        add(at(P, lo, lo, w, w), 1.0, at(step, lo, n + lo, w, w))
+    for j in range(n):
+        peak[0, j] = P[j, j] if P[j, j] > peak[0, j] else peak[0, j]
+        sound &= P[j, j] >= SHRINKAGE * peak[0, j]
+    return sound
+
+
+@inline
+def observe(
+    shape: Shape,
+    outputs: np.ndarray,
+    o: int,
+    variance: float,
+    P: np.ndarray,
+    gain: np.ndarray,
+    peak: np.ndarray,
+    work: np.ndarray,
+) -> bool:
+    """Condition P on output `o`, and write its gain and 1/S to a row. It uses row 5 of `work`.
+
+    Returns whether S is precise.
+    """
+    n, S, bulk = shape.n, variance, 0.0
+    cross = local(shape, work, 5, 1, n)
+    multiply(cross, at(outputs, o, 0, 1, n), P)
+    for j in range(n):
+        S += cross[0, j] * outputs[o, j]
+        bulk += P[j, j] * outputs[o, j] ** 2
+    peak[0, n + o] = bulk if bulk > peak[0, n + o] else peak[0, n + o]
+    gain[0, n] = 1.0 / S
+    assign(at(gain, 0, 0, 1, n), cross)
+    rescale(at(gain, 0, 0, 1, n), gain[0, n])
+    add_product(P, -1.0, cross.T, at(gain, 0, 0, 1, n))
+    return (SHRINKAGE * peak[0, n + o] < S) & (np.inf > S)
+
+
+@apart
 def covariance_filter(
     shape: Shape,
     stepper: Stepper,
+    anchors: Anchors,
     layout: Layout,
     unit: int,
     y: np.ndarray,
@@ -40,11 +107,10 @@ def covariance_filter(
     begin(shape, stepper, layout, unit, record, 0.0)
     step, mean = local(shape, work, 0, n, 2 * (n + k)), local(shape, work, 1, n, c)
     P, before = local(shape, work, 2, n, n), local(shape, work, 3, n, n)
-    moved, cross = local(shape, work, 4, n, n), local(shape, work, 5, 1, n)
     gains, v = local(shape, work, 6, p, n + 1), local(shape, work, 7, 1, c)
     outputs = local(shape, work, 8, p, n + k + 1)
     errors = local(shape, work, 9, 1, p)  # the latest row's variances; −1 where missing
-    peak = local(shape, work, 10, 1, n + p)  # the largest variance of each state and output
+    peak = local(shape, work, 10, 1, n + p)
     assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))
     assign(mean, view(record.means, 0, n, c))
     assign(P, view(record.covariances, 0, n, n))
@@ -54,11 +120,11 @@ def covariance_filter(
 
     first, slot, current, steady = layout.bounds[unit], 0, np.nan, False
     for i in range(first, layout.bounds[unit + 1]):
-        row, entry = layout.order[i], i - first + 1
+        row, entry = natural(layout.order[natural(i)]), natural(i - first + 1)
         h = -1.0 if i == first else layout.steps[i]
         if h != current:
             current, steady = h, False
-            status = discretise(shape, stepper, layout.leads, unit, h, step)
+            status = look_up(shape, stepper, anchors, layout.leads, unit, h, step, work)
             if status != OK:
                 return status
         for o in range(p):
@@ -68,27 +134,12 @@ def covariance_filter(
 
         if not steady:
             assign(before, P)
-            carry(shape, stepper, step, before, moved)
-            carry(shape, stepper, step, moved.T, P)
-            add(P, 1.0, at(step, 0, n, n, n))
-            sound = True
-            for j in range(n):
-                peak[0, j] = max(peak[0, j], P[j, j])
-                sound &= P[j, j] >= SHRINKAGE * peak[0, j]
+            sound = propagate(shape, stepper, step, P, peak, work)
             clear(gains)
             for o in range(p):
-                if errors[0, o] < 0:
-                    continue
-                multiply(cross, at(outputs, o, 0, 1, n), P)
-                S, bulk = errors[0, o], 0.0
-                for j in range(n):
-                    S += cross[0, j] * outputs[o, j]
-                    bulk += P[j, j] * outputs[o, j] ** 2
-                peak[0, n + o] = max(peak[0, n + o], bulk)
-                sound &= SHRINKAGE * peak[0, n + o] < S < np.inf
-                gains[o, n] = 1.0 / S
-                add(at(gains, o, 0, 1, n), gains[o, n], cross)
-                add_product(P, -1.0, cross.T, at(gains, o, 0, 1, n))
+                if not errors[0, o] < 0:
+                    gain = at(gains, o, 0, 1, n + 1)
+                    sound &= observe(shape, outputs, o, errors[0, o], P, gain, peak, work)
             if not sound:
                 return IMPRECISE
             mirror(shape, P)

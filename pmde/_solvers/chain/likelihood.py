@@ -6,6 +6,7 @@ import numpy as np
 from numba.extending import overload
 
 from pmde._solvers.chain.adjoint import adjoint
+from pmde._solvers.chain.anchors import new_anchors, tabulate, tabulate_reverse
 from pmde._solvers.chain.covariance_filter import covariance_filter
 from pmde._solvers.chain.evidence import evidence
 from pmde._solvers.chain.record import Record, new_record
@@ -89,6 +90,7 @@ def likelihood(
     layout = Layout(order, bounds, steps, leads, inputs)
     check_sizes(values, layout, y, sigma)
     stepper, record = new_stepper(shape, blocks, layout), new_record(shape, layout)
+    anchors = new_anchors(shape, stepper, layout, len(values))
     gvalues, gy, gsigma = np.zeros(values.shape), np.empty(y.shape), np.zeros(sigma.shape)
     precision, nothing = np.empty((len(y) * leave_one_out[0], y.shape[1])), np.empty((0, 0))
     total, status, shared = 0.0, np.full(1, OK), len(values) == 1
@@ -103,8 +105,9 @@ def likelihood(
         if own == unit:
             unpack(values, slots, own, stepper.theta)
             expand(shape, stepper)
+            tabulate(shape, stepper, anchors)
         if rows > 0:
-            status[0] = covariance_filter(shape, stepper, layout, unit, y, sigma, record)
+            status[0] = covariance_filter(shape, stepper, anchors, layout, unit, y, sigma, record)
             if status[0] == IMPRECISE:
                 status[0] = _refilter(shape, stepper, layout, unit, y, sigma, record, nothing)
             if status[0] == OK:
@@ -112,8 +115,9 @@ def likelihood(
                 total += part
             if status[0] != OK:
                 break
-            adjoint(shape, stepper, layout, unit, sigma, record, gy, gsigma, precision)
+            adjoint(shape, stepper, anchors, layout, unit, sigma, record, gy, gsigma, precision)
         if not shared or unit == units - 1:
+            tabulate_reverse(shape, stepper, anchors)
             expand_reverse(shape, stepper)
             collect(stepper.gtheta, slots, own, gvalues)
 

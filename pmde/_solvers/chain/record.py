@@ -40,7 +40,7 @@ def new_record(shape: Shape, layout: Layout) -> Record:
         np.empty((entries, n * n)),
         np.empty((entries, p * (n + 1))),
         np.ones((c, c)),
-        np.empty((20, (2 * n + p + 2 * shape.k + 1) * (2 * n + c + 2 * shape.k + 1))),
+        np.empty((21, (2 * n + p + 2 * shape.k + 1) * (2 * n + c + 2 * shape.k + 1))),
     )
 
 

@@ -27,7 +27,7 @@ from pmde._solvers.chain.system import (
     extent,
     theta_columns,
 )
-from pmde._solvers.jit import allocating, inline, inner
+from pmde._solvers.jit import allocating, apart, inline, inner
 from pmde._solvers.small import (
     add,
     add_product,
@@ -208,8 +208,8 @@ def _compose(shape: Shape, stepper: Stepper, b: int, now: np.ndarray, single: bo
     rescale(at(now, 0, 2 * w + k, w, k), 0.5)
 
 
-@inline
-def _advance(
+@apart
+def advance(
     shape: Shape, stepper: Stepper, b: int, length: float, now: np.ndarray, flat: int
 ) -> int:
     """Write block `b`'s step of positive `length` to `now`."""
@@ -270,6 +270,38 @@ def _advance(
     return UNSTABLE if endless else OK
 
 
+@apart
+def retreat(shape: Shape, stepper: Stepper, b: int, g: np.ndarray) -> None:
+    """The reverse of block `b`'s latest `advance`. It overwrites the step's gradient `g`."""
+    w, k = extent(shape, stepper.blocks, b)[1], shape.k
+    columns, first = 2 * (w + k), b * stepper.stride
+    gmoved = local(shape, stepper.work, 1, w, columns)
+    glater = local(shape, stepper.work, 2, w, columns)
+    for level in range(b * LEVELS + stepper.depth[b] - 1, b * LEVELS - 1, -1):
+        single = shape.hold == STEP and stepper.single[level] != 0
+        earlier = view(stepper.tape, level, w, columns)
+        A = at(view(stepper.series, first, w, columns) if single else earlier, 0, 0, w, w)
+        rescale(at(g, 0, 2 * w + k, w, k), 0.5)
+        assign(gmoved, g)
+        multiply(at(gmoved, 0, w, w, w), at(g, 0, w, w, w), A)
+        assign(glater, g)
+        add(at(glater, 0, 2 * w, w, k), 1.0, at(g, 0, 2 * w + k, w, k))
+        gA = at(glater, 0, 0, w, w)
+        multiply(gA, gmoved, earlier.T)
+        add_product(gA, 1.0, at(gmoved, 0, w, w, w), at(earlier, 0, w, w, w))
+        multiply(g, A.T, gmoved)
+        if single:
+            add(view(stepper.gseries, first, w, columns), 1.0, glater)
+        else:
+            add(g, 1.0, glater)
+
+    if shape.hold == STEP or stepper.blocks[b, KIND] == WHITE:
+        add(view(stepper.gseries, first, w, columns), 1.0, g)
+    else:
+        x = stepper.fraction[b]
+        spread_series(g, stepper.gseries, first, _terms(shape, w, x), x)
+
+
 @inline
 def _isolate_flat(step: np.ndarray, w: int, k: int, flat: int) -> None:
     """Zero all that ties the first `flat` states to anything in a block's opening step."""
@@ -279,7 +311,7 @@ def _isolate_flat(step: np.ndarray, w: int, k: int, flat: int) -> None:
                 step[i, j] = 0.0
 
 
-@inline
+@apart
 def discretise(
     shape: Shape, stepper: Stepper, leads: np.ndarray, unit: int, h: float, step: np.ndarray
 ) -> int:
@@ -303,7 +335,7 @@ def discretise(
             for i in range(w):
                 now[i, i] = 1.0
         else:
-            status = _advance(shape, stepper, b, length, now, flat)
+            status = advance(shape, stepper, b, length, now, flat)
             if status != OK:
                 return status
         if shape.hold == IMPULSE:
@@ -318,14 +350,13 @@ def discretise(
     return OK
 
 
-@inline
+@apart
 def discretise_reverse(shape: Shape, stepper: Stepper, opening: bool, gstep: np.ndarray) -> None:
     """Pass the gradient for the latest step on to the series. Its Q part must be symmetric."""
     n, k = shape.n, shape.k
     for b in range(shape.blocks):
         lo, w = extent(shape, stepper.blocks, b)
-        columns, first = 2 * (w + k), b * stepper.stride
-        g = local(shape, stepper.work, 0, w, columns)
+        g = local(shape, stepper.work, 0, w, 2 * (w + k))
         assign(at(g, 0, 0, w, w), at(gstep, lo, lo, w, w))
         assign(at(g, 0, w, w, w), at(gstep, lo, n + lo, w, w))
         assign(at(g, 0, 2 * w, w, 2 * k), at(gstep, lo, 2 * n, w, 2 * k))
@@ -333,31 +364,5 @@ def discretise_reverse(shape: Shape, stepper: Stepper, opening: bool, gstep: np.
             _isolate_flat(g, w, k, stepper.blocks[b, FLAT])
         if shape.hold == IMPULSE:
             add(at(stepper.gtheta, lo, n, w, k), 1.0, at(g, 0, 2 * w, w, k))
-        if stepper.depth[b] < 0:
-            continue
-
-        gmoved = local(shape, stepper.work, 1, w, columns)
-        glater = local(shape, stepper.work, 2, w, columns)
-        for level in range(b * LEVELS + stepper.depth[b] - 1, b * LEVELS - 1, -1):
-            single = shape.hold == STEP and stepper.single[level] != 0
-            earlier = view(stepper.tape, level, w, columns)
-            A = at(view(stepper.series, first, w, columns) if single else earlier, 0, 0, w, w)
-            rescale(at(g, 0, 2 * w + k, w, k), 0.5)
-            assign(gmoved, g)
-            multiply(at(gmoved, 0, w, w, w), at(g, 0, w, w, w), A)
-            assign(glater, g)
-            add(at(glater, 0, 2 * w, w, k), 1.0, at(g, 0, 2 * w + k, w, k))
-            gA = at(glater, 0, 0, w, w)
-            multiply(gA, gmoved, earlier.T)
-            add_product(gA, 1.0, at(gmoved, 0, w, w, w), at(earlier, 0, w, w, w))
-            multiply(g, A.T, gmoved)
-            if single:
-                add(view(stepper.gseries, first, w, columns), 1.0, glater)
-            else:
-                add(g, 1.0, glater)
-
-        if shape.hold == STEP or stepper.blocks[b, KIND] == WHITE:
-            add(view(stepper.gseries, first, w, columns), 1.0, g)
-        else:
-            x = stepper.fraction[b]
-            spread_series(g, stepper.gseries, first, _terms(shape, w, x), x)
+        if stepper.depth[b] >= 0:
+            retreat(shape, stepper, b, g)

@@ -147,7 +147,8 @@ def least_squares(
     -------
     report
         log det SᵀWS + log |det M|, the first problem's sum of squares less 2·load·x, and an
-        estimate of the rounding error in the first. If the solve fails, all are inf, the draws NaN and the rest 0.
+        estimate of the rounding error in the first. If the solve fails, all are inf, the
+        draws NaN and the rest 0.
     x, e, alpha
         For each problem: the solution, b − Sx, and M⁻¹(g − G·the solution without dense rows).
     TZ
