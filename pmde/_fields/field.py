@@ -10,6 +10,7 @@ from scipy import linalg, sparse
 from pmde._equations.domains import Domain, Graph, Grid
 from pmde._equations.null_spaces import has_full_rank
 from pmde._equations.values import is_symbolic, require_numbers
+from pmde._fields.covariance import field_covariance
 from pmde._fields.design import Design
 from pmde._fields.fit import FieldFit, guard
 from pmde._fields.gmrf import values_rv
@@ -194,6 +195,13 @@ class FieldSum:
             )
             total = total + a.T @ b
         return np.asarray(total)
+
+    def cov_func(self) -> pm.gp.cov.Covariance:
+        """The kernel as a covariance function for `pm.gp`, differentiable in the coefficients.
+
+        It is refused with flat directions.
+        """
+        return field_covariance(self._terms)
 
     def null_space(self, X: Any = None) -> np.ndarray:
         """The flat directions at X, in columns that are orthonormal over the whole domain."""

@@ -13,6 +13,7 @@ from scipy import sparse
 from pmde._equations.values import is_symbolic, require_numbers
 from pmde._ops.readings import readings_rv
 from pmde._processes.binding import bind_rows, shared_hold
+from pmde._processes.covariance import time_covariance
 from pmde._processes.draws import Draws
 from pmde._processes.fit import Fit
 from pmde._processes.latent import add_conditional, add_prior
@@ -248,6 +249,13 @@ class Process:
         return np.sum(
             [dense.covariance(problem.system.equation(b), t, s, start[b]) for b in problem.terms], 0
         )
+
+    def cov_func(self) -> pm.gp.cov.Covariance:
+        """The kernel as a covariance function for `pm.gp`, differentiable in the coefficients.
+
+        It is refused with diffuse states, and for a `Start` that has no `time`.
+        """
+        return time_covariance(self._terms, self._time_unit)
 
     def null_space(self, X: Any) -> np.ndarray:
         """The flat directions at X: the output's response to each diffuse state, in columns."""

@@ -1,0 +1,156 @@
+"""A field's kernel as a covariance function for `pm.gp`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pytensor.graph import Constant
+from scipy import sparse
+
+from pmde._equations.domains import _STENCILS, Grid
+from pmde._equations.values import is_symbolic
+from pmde._equations.words import expand
+from pmde._fields.design import Design
+from pmde._fields.points import Points
+from pmde._fields.term import FieldTerm, own_data
+from pmde._ops.arrays import join, module
+from pmde._ops.covariance import responses
+from pmde._ops.sparse import hartley
+from pmde._processes.covariance import Covariance, provided
+
+_IMPOSSIBLE = "noise is not positive, or the operator is singular. Check the coefficients."
+_BATCH = 2**24  # the values that one solve with plain numbers returns
+
+
+def field_covariance(terms: tuple[FieldTerm, ...]) -> Covariance:
+    """The result of `FieldSum.cov_func`."""
+    if any(term.is_flat and term.d for term in terms):
+        raise ValueError(
+            "The operator has a null space, and a flat direction has no covariance. Pass "
+            "null='zero', or use kernel with null_space."
+        )
+    return FieldCovariance(terms)
+
+
+def _is_stationary(term: FieldTerm) -> bool:
+    domain = term.domain
+    return isinstance(domain, Grid) and set(domain._boundaries) == {"periodic"} and term.is_diagonal
+
+
+def _by_lags(term: FieldTerm, left: Points, right: Points | None) -> Any:
+    """A stationary term's covariance, or without `right` its variances, from one transform."""
+    shape, size = term.domain.shape, term.domain.size
+    spectrum = term.spectrum(own_data)[term.d :]
+    kernel = hartley(shape, join([np.zeros(term.d), 1 / spectrum])) / size**0.5
+    kernel = provided(kernel, term.is_solvable(own_data), _IMPOSSIBLE)
+    if right is None:
+        a, b = (Points(*(x[index] for x in left)) for index in (np.s_[:, :, None], np.s_[:, None]))
+    else:
+        a = Points(*(x[:, None, :, None] for x in left))
+        b = Points(*(x[None, :, None, :] for x in right))
+    lags, stride = 0, size
+    for n in shape:
+        stride //= n
+        lags = lags + (a.nodes // stride - b.nodes // stride) % n * stride
+    kernel = pt.as_tensor(kernel) if is_symbolic(lags) else kernel
+    return (kernel[lags] * a.weights * b.weights).sum(axis=(-2, -1))
+
+
+def _solve(term: FieldTerm, s: Any, left: Points, right: Points | None) -> Any:
+    xp, count = module(s, *left, *(right or ())), left.nodes.shape[0]
+    own, loads = xp.arange(count)[:, None], xp.zeros((count, term.domain.size), dtype="float64")
+
+    def centred(x: Any) -> Any:
+        return term.centred(x.T).T if xp is np else term.centred(x)
+
+    if xp is np:
+        np.add.at(loads, (own, left.nodes), left.weights)
+    else:
+        loads = loads[own, left.nodes].inc(left.weights)
+    x, solved = responses(term.plan, s, centred(loads))
+    x = centred(x)
+    K = x[own, left.nodes] * left.weights if right is None else x[:, right.nodes] * right.weights
+    return provided(K.sum(axis=-1), solved & term.is_possible(own_data), _IMPOSSIBLE)
+
+
+def _by_solves(term: FieldTerm, left: Points, right: Points | None) -> Any:
+    """Any term's covariance or variances, from a sparse solve for each point of `left`."""
+    s, width = term.pinned(*term.rows(own_data))[0], sum(term.pattern.shape)
+    count = 0 if is_symbolic(left.nodes) else len(left.nodes)
+    if module(s, *left, *(right or ())) is np:
+        step = max(1, _BATCH // width)
+        batches = (Points(*(x[i : i + step] for x in left)) for i in range(0, count, step))
+        return np.concatenate([_solve(term, s, batch, right) for batch in batches])
+    if (needed := 32 * count * width) > term.max_memory:
+        raise MemoryError(
+            f"X has {count} points, whose solves need {needed / 1e9:.2g} GB; max_memory is "
+            f"{term.max_memory / 1e9:.2g} GB. Use fewer points or a coarser domain, or observe."
+        )
+    return _solve(term, s, left, right)
+
+
+def _squared_symbol(term: FieldTerm, grid: Grid, omega: Any) -> Any:
+    """The sum over the operator's blocks of |L(ω)|²."""
+    xp, total = module(omega), 0.0
+    for block in expand(term.stencil._operator, grid, own_data):
+        real = imaginary = 0 * omega[:, 0]
+        for word, coefficient in block.items():
+            a, b = coefficient, 0.0
+            for axis, kind in word:
+                (order, weights), step = _STENCILS[kind], grid._steps[axis]
+                angle = omega[:, axis] * step
+                c = sum(-2 * w * xp.sin(k * angle / 2) ** 2 for k, w in weights.items())
+                d = sum(w * xp.sin(k * angle) for k, w in weights.items())
+                a, b = (a * c - b * d) / step**order, (a * d + b * c) / step**order
+            real, imaginary = real + a, imaginary + b
+        total = total + real**2 + imaginary**2
+    return total
+
+
+class FieldCovariance(Covariance):
+    """X holds a column for each of a grid's axes, or a graph's nodes."""
+
+    def __init__(self, terms: tuple[FieldTerm, ...]) -> None:
+        self._terms, self._domain = terms, terms[0].domain
+        super().__init__(len(self._domain.shape))
+
+    def _points(self, name: str, X: Any) -> Points:
+        X = X.data if isinstance(X, Constant) else X
+        if is_symbolic(X):
+            return Points.from_variable(name, self._columns(name, X), self._domain)
+        if not (X is None or sparse.issparse(X) or isinstance(X, pd.DataFrame | dict | list)):
+            X = self._columns(name, X)
+        return Points.from_matrix(Design.read(name, X, self._domain).matrix)
+
+    def _sum(self, left: Points, right: Points | None) -> Any:
+        return sum(
+            (_by_lags if _is_stationary(t) else _by_solves)(t, left, right) for t in self._terms
+        )
+
+    def _variances(self, X: Any) -> Any:
+        return self._sum(self._points("X", X), None)
+
+    def _matrix(self, X: Any, Xs: Any) -> Any:
+        left = self._points("X", X)
+        if Xs is None:
+            K = self._sum(left, left)
+            return (K + K.T) / 2
+        right = self._points("Xs", Xs)
+        if module(*left, *right) is np and len(left.nodes) > len(right.nodes):
+            return self._sum(right, left).T
+        return self._sum(left, right)
+
+    def _density(self, omega: Any) -> Any:
+        grid, total = self._domain, 0.0
+        if not isinstance(grid, Grid) or not all(
+            _is_stationary(term) and not term.d for term in self._terms
+        ):
+            raise ValueError(
+                "Only a stationary field has a spectral density. It needs a periodic grid, "
+                "constant coefficients and no null space."
+            )
+        for term in self._terms:
+            variance = term.noise.data.sum() ** 2 * grid._volume / np.mean(term._scales**2)
+            total = total + variance / _squared_symbol(term, grid, omega)
+        return total * (abs(omega * np.array(grid._steps)) <= np.pi).all(axis=1)

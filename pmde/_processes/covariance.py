@@ -1,0 +1,218 @@
+"""A process's kernel as a covariance function for `pm.gp`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.pytensorf import rvs_in_graph
+from pytensor.graph import Constant
+from pytensor.raise_op import CheckAndRaise
+
+from pmde._equations.values import is_symbolic, list_rows, to_array, to_floats
+from pmde._ops.arrays import join, module, scatter
+from pmde._ops.covariance import gram, held
+from pmde._processes.binding import shared_hold
+from pmde._processes.blocks import pack
+from pmde._processes.clock import Clock, read_times
+from pmde._processes.terms import Term
+from pmde._processes.units import Units
+from pmde._solvers.chain.paths import transitions
+from pmde._solvers.chain.system import OK, SIZE, STEP, Layout
+
+
+class Covariance(pm.gp.cov.Covariance):
+    """Subclasses answer in arrays if the coefficients and the points are numbers."""
+
+    def _matrix(self, X: Any, Xs: Any) -> Any:
+        raise NotImplementedError
+
+    def _variances(self, X: Any) -> Any:
+        raise NotImplementedError
+
+    def _density(self, omega: Any) -> Any:
+        raise NotImplementedError
+
+    def full(self, X: Any, Xs: Any = None) -> Any:
+        """The covariance at X and Xs."""
+        return pt.as_tensor(self._matrix(X, Xs))
+
+    def diag(self, X: Any) -> Any:
+        """The variances at X."""
+        return pt.as_tensor(self._variances(X))
+
+    def power_spectral_density(self, omega: Any) -> Any:
+        """S(ω), whose integral over (2π)ᵈ is the variance, for ω in radians with a column an axis."""
+        omega = self._columns("omega", omega)
+        return pt.as_tensor(
+            self._density(omega if is_symbolic(omega) else to_floats("omega", omega))
+        )
+
+    def _columns(self, name: str, X: Any) -> Any:
+        """X with `input_dim` columns."""
+        X = X.data if isinstance(X, Constant) else X
+        if not is_symbolic(X) and not isinstance(X, pd.Series | pd.Index | pd.DataFrame):
+            X = np.atleast_1d(to_array(name, X))
+        if X.ndim == self.input_dim == 1:
+            return X[:, None] if is_symbolic(X) or isinstance(X, np.ndarray) else pd.DataFrame(X)
+        shape = X.type.shape if is_symbolic(X) else X.shape
+        if X.ndim != 2 or shape[1] not in (None, self.input_dim):
+            raise ValueError(
+                f"{name} has shape {shape}, but this kernel takes {self.input_dim} columns: time "
+                "and, with several outputs, the output's number; a grid's axes; or a graph's node. "
+                "To pick columns, wrap it in pm.gp.cov.WarpedInput with active_dims."
+            )
+        return pt.specify_shape(X, (None, self.input_dim)) if is_symbolic(X) else X
+
+
+def provided(result: Any, possible: Any, message: str) -> Any:
+    """`result`, or else an error; a sampler, which must go on, gets NaN."""
+    if not is_symbolic(possible):
+        if not possible:
+            raise ValueError(message)
+        return result
+    if rvs_in_graph(possible):
+        return result * pt.where(possible, np.float64(1), np.nan)
+    return CheckAndRaise(ValueError, message)(pt.as_tensor(result), possible)
+
+
+def time_covariance(terms: tuple[Term, ...], time_unit: pd.Timedelta | None) -> Covariance:
+    """The result of `Process.cov_func`."""
+    for term in terms:
+        if term.sketch.flat:
+            raise ValueError(
+                "start is diffuse, and a flat direction has no covariance. Pass start=Start(mean, "
+                "scale, time), or use kernel with null_space."
+            )
+        if term.has_start and term._time is None:
+            raise ValueError(
+                "Start has no time, so the kernel would depend on which points it is asked for. "
+                "Pass Start(mean, scale, time=...)."
+            )
+        times = 1 if term._time is None else len(term._time[0])
+        if times > 1 or any(value.shape[0] > 1 for value in term.per_unit):
+            raise ValueError(
+                "A coefficient or Start.time has one value for each unit, but a covariance "
+                "function describes one series. Build a process for each unit."
+            )
+    return TimeCovariance(terms, time_unit)
+
+
+class TimeCovariance(Covariance):
+    """X holds times and, if there are several outputs, the output's number (theorem 10)."""
+
+    def __init__(self, terms: tuple[Term, ...], time_unit: pd.Timedelta | None) -> None:
+        blocks = [term.block(Units().bind) for term in terms]
+        for term, block in zip(terms, blocks, strict=True):
+            term.check_stable(block, Units())
+        self._terms, self._system = terms, pack(blocks, shared_hold(terms))
+        self._clock = Clock(time_unit, terms[0].hold == STEP)
+        system, (n, p, k, _, g, *_) = self._system, self._system.shape
+        theta = scatter(system.values[0], system.slots, (n + p) * system.columns)
+        theta = theta.reshape((n + p, system.columns))
+        self._F, self._C = theta[:n, :n], theta[n:, :n]
+        # The terms share the columns of G, but not their noise.
+        owners = np.repeat(np.eye(len(terms)), system.blocks[:, SIZE], axis=0)
+        G = owners[:, :, None] * theta[:n, None, n + k + 1 : n + k + 1 + g]
+        self._G = G.reshape((n, len(terms) * g))
+        super().__init__(1 + (p > 1))
+
+    def _read(self, **named: Any) -> list[tuple[Any, Any, Any]]:
+        """For each set of points: its times, the time since each start, and its rows of C."""
+        tables = {name: self._columns(name, X) for name, X in named.items()}
+        clock, found = self._clock, []
+        if any(map(is_symbolic, tables.values())):
+            clock = clock.set_by(pd.Index([0.0]), shift=False)
+            clock.measure("X", pd.Index([0.0]))  # numbers are refused with a time_unit
+        for name, X in tables.items():
+            t, *rest = (
+                (X.iloc if isinstance(X, pd.DataFrame) else X)[:, j] for j in range(self.input_dim)
+            )
+            if is_symbolic(X):
+                t = t.astype("float64")
+            else:
+                labels = read_times(name, t)
+                clock = clock if clock.kind else clock.set_by(labels)
+                t, rest = clock.measure(name, labels), [to_floats(name, x) for x in rest]
+            xp, origins = module(t), np.array([term.origin(clock).data[0] for term in self._terms])
+            leads = (t[:, None] - np.nan_to_num(origins)) * ~np.isnan(origins)
+            output = rest[0] if rest else xp.zeros_like(t)
+            index = xp.clip(output, 0, self._system.shape.p - 1).astype("int64")
+            faults = {
+                "is before the Start": (leads < 0).any(axis=1),
+                "names no output in its second column": abs(output - index) > 0,
+                "falls between steps": (t > xp.floor(t)) & np.array(clock.discrete),
+            }
+            C = (self._C if xp is np else pt.as_tensor(self._C))[index]
+            for fault, bad in faults.items():
+                rows = "" if xp is pt else f" in {list_rows(bad)}"
+                C = provided(C, ~bad.any(), f"{name} {fault}{rows}. Drop or correct such rows.")
+            found.append((t, xp.maximum(leads, 0), C))
+        return found
+
+    def _moves(self, bounds: Any, steps: Any, leads: Any) -> tuple[Any, Any]:
+        """The map into each row, and the factor of the covariance that the row adds."""
+        system, (n, _, k, *_), rows = self._system, self._system.shape, steps.shape[0]
+        xp = module(steps)
+        layout = Layout(xp.arange(rows), bounds, steps, leads, xp.zeros((rows, k)))
+        if module(system.values, *layout) is np:
+            report, moves = transitions(system.shape, *system.arguments(layout))
+            possible = report[0] == OK
+        else:
+            moves, possible = system.transitions(layout)
+        message = "The equation is not stable, or its variance overflows. Check its coefficients."
+        moves = provided(moves, possible, message).reshape((rows, n, 2 * n + 1))
+        return moves[:, :, :n], moves[:, :, n : 2 * n]
+
+    def _loadings(self, t: Any, leads: Any, C: Any) -> Any:
+        """The covariance of the state with the output, at each point."""
+        xp, fixed = module(t), held(leads.ravel()).reshape(leads.shape)
+        L = self._moves(xp.arange(t.shape[0] + 1), xp.zeros_like(held(t)), fixed)[1]
+
+        def times_covariance(x: Any) -> Any:
+            return (L * (L * x[:, :, None]).sum(axis=1)[:, None, :]).sum(axis=2)
+
+        V, F, G = times_covariance(C), self._F, self._G
+        if xp is np or self._clock.discrete or not any(term.has_start for term in self._terms):
+            return V
+        # This adds zero, and the gradient for warped times: dP/dt = FP + PFᵀ + GGᵀ.
+        return V + (t - held(t))[:, None] * (V @ F.T + times_covariance(C @ F) + C @ G @ G.T)
+
+    def _variances(self, X: Any) -> Any:
+        (points,) = self._read(X=X)
+        return (self._loadings(*points) * points[2]).sum(axis=1)
+
+    def _matrix(self, X: Any, Xs: Any) -> Any:
+        sets = self._read(X=X) if Xs is None else self._read(X=X, Xs=Xs)
+        t, leads, C = (join(list(parts), axis=0) for parts in zip(*sets, strict=True))
+        xp, count = module(t), sets[0][0].shape[0]
+        order = xp.argsort(held(t))
+        t, leads, C, place = t[order], leads[order], C[order], xp.argsort(order)
+        steps = t - join([t[:1], t[:-1]])
+        bounds = xp.arange(2) * t.shape[0]
+        A = self._moves(bounds, held(steps), np.zeros((1, len(self._terms))))[0]
+        if xp is pt and not self._clock.discrete:  # as in `_loadings`, with dA/dt = AF
+            A = A + (steps - held(steps))[:, None, None] * pt.tensordot(A, self._F, 1)
+        V = self._loadings(t, leads, C)
+        K = gram(A, V, C, place[:count], place if Xs is None else place[count:])
+        return (K + K.T) / 2 if Xs is None else K
+
+    def _density(self, omega: Any) -> Any:
+        if self.input_dim > 1 or any(term.has_start for term in self._terms):
+            raise ValueError(
+                "Only a stationary process with one output has a spectral density. Leave out the "
+                "Start, or choose an output with C."
+            )
+        xp, n, w = module(self._F, omega), self._system.shape.n, omega[:, :, None]
+        # |C(z − F)⁻¹G|² in real arithmetic, for z = iω or exp(iω).
+        real, imaginary = (xp.cos(w), xp.sin(w)) if self._clock.discrete else (0 * w, w)
+        same, turn = real * np.eye(n) - self._F.T, imaginary * np.eye(n)
+        matrix = join([join([same, -turn]), join([turn, same])], axis=1)
+        rows = xp.linalg.solve(matrix, join([self._C, 0 * self._C]).T)
+        squares = (rows.reshape((-1, n)) @ self._G) ** 2
+        density = squares.reshape((omega.shape[0], -1)).sum(axis=1)
+        # The stationary start is NaN for coefficients that are not stable.
+        start = self._moves(np.arange(2), np.zeros(1), np.zeros((1, len(self._terms))))[1]
+        density = xp.where(xp.isnan(start).any(), np.nan, density)
+        return density * (abs(omega[:, 0]) <= np.pi) if self._clock.discrete else density

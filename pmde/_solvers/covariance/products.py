@@ -1,0 +1,117 @@
+"""Covariances along a chain of states, and the products that their gradients need.
+
+Position i of the chain has the map Aᵢ from the position before, reads its state through the row
+Cᵢ, and has Vᵢ = Cov(xᵢ, Cᵢxᵢ). For i ≥ j the covariance of the readings is Cᵢ·Aᵢ⋯Aⱼ₊₁·Vⱼ.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmde._solvers.jit import inner, kernel
+
+
+class Unsized(NamedTuple):
+    """In place of a kernel's sizes, which these read from their arrays."""
+
+    nothing: int = 0
+
+
+@inner
+def _carry(
+    A: np.ndarray, V: np.ndarray, C: np.ndarray, j: int, v: np.ndarray, w: np.ndarray
+) -> None:
+    """Carry Vⱼ on to later positions in `v`, and Cⱼ back to earlier ones in `w`."""
+    count, n = V.shape
+    for r in range(n):
+        v[j, r], w[j, r] = V[j, r], C[j, r]
+    for i in range(j + 1, count):
+        for r in range(n):
+            total = 0.0
+            for c in range(n):
+                total += A[i, r, c] * v[i - 1, c]
+            v[i, r] = total
+    for i in range(j, 0, -1):
+        for c in range(n):
+            total = 0.0
+            for r in range(n):
+                total += w[i, r] * A[i, r, c]
+            w[i - 1, c] = total
+
+
+@kernel("f3 f2 f2 i1 i1")
+def gram(
+    _: Unsized, A: np.ndarray, V: np.ndarray, C: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray]:
+    """Return the covariances of two sets of positions, by a pass for each of the smaller set."""
+    K, v, w = np.zeros((len(rows), len(columns))), np.empty(V.shape), np.empty(V.shape)
+    swapped = len(rows) > len(columns)
+    sources, targets = (columns, rows) if swapped else (rows, columns)
+    for a, j in enumerate(sources):
+        _carry(A, V, C, j, v, w)
+        for b, i in enumerate(targets):
+            total = 0.0
+            for r in range(V.shape[1]):
+                total += C[i, r] * v[i, r] if i >= j else w[i, r] * V[i, r]
+            K[(b, a) if swapped else (a, b)] = total
+    return (K,)
+
+
+@kernel("f3 f2 f2 i1 i1 f2")
+def gram_reverse(
+    _: Unsized,
+    A: np.ndarray,
+    V: np.ndarray,
+    C: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    gK: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the gradients for A, V and C, given the gradient for the result of `gram`."""
+    (count, n), gA, gV, gC = V.shape, np.zeros(A.shape), np.zeros(V.shape), np.zeros(V.shape)
+    v, w, swapped = np.empty(V.shape), np.empty(V.shape), len(rows) > len(columns)
+    sources, targets = (columns, rows) if swapped else (rows, columns)
+    for a, j in enumerate(sources):
+        _carry(A, V, C, j, v, w)
+        gv, gw = np.zeros(V.shape), np.zeros(V.shape)
+        for b, i in enumerate(targets):
+            g = gK[(b, a) if swapped else (a, b)]
+            for r in range(n):
+                if i >= j:
+                    gC[i, r] += g * v[i, r]
+                    gv[i, r] += g * C[i, r]
+                else:
+                    gV[i, r] += g * w[i, r]
+                    gw[i, r] += g * V[i, r]
+        for i in range(count - 1, j, -1):
+            for r in range(n):
+                for c in range(n):
+                    gA[i, r, c] += gv[i, r] * v[i - 1, c]
+                    gv[i - 1, c] += gv[i, r] * A[i, r, c]
+        for i in range(1, j + 1):
+            for r in range(n):
+                for c in range(n):
+                    gA[i, r, c] += w[i, r] * gw[i - 1, c]
+                    gw[i, r] += A[i, r, c] * gw[i - 1, c]
+        for r in range(n):
+            gV[j, r] += gv[j, r]
+            gC[j, r] += gw[j, r]
+    return gA, gV, gC
+
+
+@kernel("f2 f2 i1 i1")
+def sampled_product(
+    _: Unsized, left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray]:
+    """Return the entries of leftᵀ·right on a sparse pattern."""
+    entries = np.zeros(len(rows))
+    for k in range(len(left)):
+        for a in range(len(rows)):
+            entries[a] += left[k, rows[a]] * right[k, columns[a]]
+    return (entries,)
+
+
+@kernel("f1")
+def held(_: Unsized, x: np.ndarray) -> tuple[np.ndarray]:
+    """Return a copy."""
+    return (x.copy(),)
