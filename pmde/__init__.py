@@ -1,6 +1,8 @@
 """Linear stochastic differential and difference equations as Gaussian priors for PyMC."""
 
+from pmde import kernels
 from pmde._analysis.dynamics import Dynamics
+from pmde._analysis.validation import validate
 from pmde._equations.domains import Graph, Grid
 from pmde._equations.operators import D, Operator, gradient, hessian, laplacian
 from pmde._fields.field import Field
@@ -24,5 +26,7 @@ __all__ = [
     "StateSpace",
     "gradient",
     "hessian",
+    "kernels",
     "laplacian",
+    "validate",
 ]

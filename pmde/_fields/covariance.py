@@ -141,6 +141,9 @@ class FieldCovariance(Covariance):
             return self._sum(right, left).T
         return self._sum(left, right)
 
+    def _is_stationary(self) -> bool:
+        return all(map(_is_stationary, self._terms))
+
     def _density(self, omega: Any) -> Any:
         grid, total = self._domain, 0.0
         if not isinstance(grid, Grid) or not all(

@@ -31,6 +31,9 @@ class Covariance(pm.gp.cov.Covariance):
     def _variances(self, X: Any) -> Any:
         raise NotImplementedError
 
+    def _is_stationary(self) -> bool:
+        raise NotImplementedError
+
     def _density(self, omega: Any) -> Any:
         raise NotImplementedError
 
@@ -198,8 +201,11 @@ class TimeCovariance(Covariance):
         K = gram(A, V, C, place[:count], place if Xs is None else place[count:])
         return (K + K.T) / 2 if Xs is None else K
 
+    def _is_stationary(self) -> bool:
+        return self.input_dim == 1 and not any(term.has_start for term in self._terms)
+
     def _density(self, omega: Any) -> Any:
-        if self.input_dim > 1 or any(term.has_start for term in self._terms):
+        if not self._is_stationary():
             raise ValueError(
                 "Only a stationary process with one output has a spectral density. Leave out the "
                 "Start, or choose an output with C."

@@ -1,0 +1,115 @@
+"""A prior as a dense mean, kernel and flat directions, with no help from the fast solvers."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.csgraph import connected_components
+
+from pmde._fields.design import Design
+from pmde._fields.field import MOST_DENSE_NODES
+from pmde._fields.term import Bind, FieldTerm, pin_weight
+from pmde._processes.problem import Problem
+from pmde._solvers import dense
+from pmde._solvers.chain.system import IMPULSE, LINEAR, STEP
+
+
+class Prior(NamedTuple):
+    """f = mean + N(0, K) + Hβ at some points, with density 1 on β."""
+
+    mean: np.ndarray
+    K: np.ndarray
+    H: np.ndarray
+
+
+def _mean_states(
+    equation: dense.Equation, hold: int, start: np.ndarray, steps: np.ndarray, u: np.ndarray
+) -> np.ndarray:
+    """The mean state after each of `steps`, the first of which leads from the start."""
+    F, B, (n, k), rest = equation.F, equation.B, equation.B.shape, slice(equation.flat, None)
+    x = start.copy()
+    if equation.stationary and hold != IMPULSE:
+        x[rest] = np.linalg.solve((np.eye(n) * (hold == STEP) - F)[rest, rest], B[rest] @ u[0])
+    # The input and its change over the step ride along as further states.
+    joint, states = np.zeros((n + 2 * k, n + 2 * k)), np.empty((len(steps), n))
+    for i, h in enumerate(steps):
+        before = u[max(i - 1, 0)]
+        if h and hold == STEP:
+            joint[:n, : n + k], joint[n:, n:] = np.hstack([F, B]), np.eye(2 * k)
+            x = np.linalg.matrix_power(joint, round(h))[:n, : n + k] @ np.append(x, u[i])
+        elif h:
+            joint[:n, : n + k] = np.hstack([F, B * (hold != IMPULSE)]) * h
+            joint[n : n + k, n + k :] = np.eye(k) * (hold == LINEAR)
+            x = linalg.expm(joint)[:n] @ np.concatenate([x, before, u[i] - before])
+        if hold == IMPULSE and (h or not i):
+            x = x + B @ u[i]
+        states[i] = x
+    return states
+
+
+def time_prior(problem: Problem, unit: int, rows: np.ndarray) -> Prior:
+    """The outputs at the `rows` of one unit, outputs varying fastest. Coefficients are numbers."""
+    system, (n, p, k, *_) = problem.system, problem.system.shape
+    t, u, own = problem.rows.times[rows], problem.rows.inputs[rows], unit % len(system.values)
+    order, size, parts = np.argsort(t, kind="stable"), len(rows) * p, []
+    theta = np.bincount(system.slots, system.values[own], (n + p) * system.columns)
+    constants = theta.reshape(n + p, -1)[:, n + k]  # the start's mean, then the outputs'
+    mean, K = np.tile(constants[n:], (len(rows), 1)), np.zeros((size, size))
+    for b in problem.terms:
+        equation, start = system.equation(b, own), constants[system.states([b])]
+        origin = np.nan_to_num(problem.origins[unit, b], nan=t.min())
+        if start.any() or equation.B.any():
+            steps = np.diff(t[order], prepend=origin)
+            states = _mean_states(equation, system.shape.hold, start, steps, u[order])
+            mean[order] += states @ equation.C.T
+        mean += u @ equation.D.T
+        K += dense.covariance(equation, t, t, origin)
+        if equation.flat:
+            parts.append(dense.flat_directions(equation, t, origin))
+    return Prior(mean.ravel(), K, np.hstack([np.zeros((size, 0)), *parts]))
+
+
+def _factor(R: sparse.csr_array, u: np.ndarray, V: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A triangular U with UᵀU = RᵀR + wVVᵀ, and R⁺u."""
+    stacked = np.block([[R.toarray(), u[:, None]], [pin_weight(R.data) * V.T, 0 * V.T[:, :1]]])
+    U, rotated = np.hsplit(np.linalg.qr(stacked, mode="r")[: len(V)], [len(V)])
+    return U, linalg.solve_triangular(U, rotated[:, 0])
+
+
+def _loadings(U: np.ndarray, V: np.ndarray, A: sparse.sparray) -> np.ndarray:
+    """Columns whose inner products are A(RᵀR)⁺Aᵀ."""
+    return linalg.solve_triangular(U, (A - A @ V @ V.T).T, trans="T")
+
+
+def _rescaling(term: FieldTerm, V: np.ndarray) -> np.ndarray:
+    """The factors for ``scaled=True``, over those that the sparse solver found."""
+    R = term.stencil.matrix(np.asarray(term._entries))
+    U = _factor(R, np.zeros(R.shape[0]), V)[0]
+    variances = (_loadings(U, V, sparse.eye_array(len(V))) ** 2).sum(axis=0)
+    owner = connected_components(abs(R.T) @ abs(R), directed=False)[1]
+    factors, varies = np.ones(R.shape[0]), (V**2).sum(axis=1) < 1 - 1e-12
+    for component in np.unique(owner[varies]):
+        rows = term.stencil.rows[owner[term.stencil.columns] == component]
+        factors[rows] = np.exp(np.log(variances[varies & (owner == component)]).mean() / 2)
+    return factors / term._scales
+
+
+def field_prior(terms: tuple[FieldTerm, ...], bind: Bind, designs: list[Design]) -> Prior:
+    """A sum of fields at the rows of `designs`, one after another."""
+    if (size := terms[0].domain.size) > MOST_DENSE_NODES:
+        raise ValueError(
+            f"The closed form is dense, and the domain has {size} nodes; the limit is "
+            f"{MOST_DENSE_NODES}. Use the same equation on a coarser domain."
+        )
+    A = sparse.vstack([design.matrix for design in designs], format="csr")
+    mean, K = np.concatenate([d.level(terms, bind) for d in designs]), np.zeros((A.shape[0],) * 2)
+    for term in terms:
+        (entries, u), V = term.rows(bind), term.basis.toarray()
+        if np.ndim(term._scales):
+            factors = _rescaling(term, V)
+            entries, u = entries * factors[term.stencil.rows], u * factors
+        U, centre = _factor(term.stencil.matrix(entries), u, V)
+        loadings = _loadings(U, V, A)
+        mean, K = mean + A @ centre, K + loadings.T @ loadings
+    H = np.hstack([(A @ term.basis[:, : term.d * term.is_flat]).toarray() for term in terms])
+    return Prior(mean, K, H)

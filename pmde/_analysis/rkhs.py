@@ -1,0 +1,231 @@
+"""Between a kernel, its regulariser and its function space. Matrices and data may be complex."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from pmde._analysis.regression import EPS, adjoint, has_independent_columns
+from pmde._equations.values import list_rows, require_numbers, to_array, to_floats
+from pmde._fields.design import Design
+from pmde._fields.field import MOST_DENSE_NODES, FieldSum
+from pmde._fields.term import own_data
+from pmde._processes.process import Process
+
+_BATCH = 2**23  # the entries of RΦ that are held at once
+
+
+def to_numbers(name: str, raw: Any, *, missing: bool = False) -> Any:
+    """`to_floats` that keeps complex numbers, and sparse matrices sparse."""
+    require_numbers(raw)
+    if sparse.issparse(raw):
+        matrix = sparse.csr_array(raw, copy=True)
+        matrix.data = to_numbers(name, matrix.data)
+        return matrix
+    array = to_array(name, raw)
+    if array.dtype.kind != "c":
+        return to_floats(name, array, missing=missing)
+    real, imaginary = (to_floats(name, x, missing=missing) for x in (array.real, array.imag))
+    return real + 1j * imaginary
+
+
+def to_dense(name: str, raw: Any, rows: int | None = None) -> np.ndarray:
+    """A dense matrix, with `rows` rows if that is given; a vector is one column."""
+    if max(np.shape(raw)[1:], default=0) > MOST_DENSE_NODES:
+        raise ValueError(
+            f"{name} has {np.shape(raw)[1]} columns, and the limit for dense algebra is "
+            f"{MOST_DENSE_NODES}. Use fewer."
+        )
+    matrix = to_numbers(name, raw)
+    matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    if matrix.ndim != 2 or rows not in (None, len(matrix)):
+        wanted = "" if rows is None else f" of {rows} rows"
+        raise ValueError(f"{name} has shape {matrix.shape}. Give a matrix{wanted}.")
+    return matrix
+
+
+def check_hermitian(name: str, K: np.ndarray) -> None:
+    """Refuse a matrix that is no kernel, for want of symmetry."""
+    if K.shape != K.shape[::-1] or np.abs(K - adjoint(K)).max() > EPS**0.5 * np.abs(K).max():
+        raise ValueError(f"{name} must be square, and symmetric or Hermitian. Check its entries.")
+
+
+def read_data(y: Any, sigma: Any, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The positions of the readings that are present, their values and their `sigma`."""
+    y, sigma = to_numbers("y", y, missing=True).ravel(), to_floats("sigma", sigma, missing=True)
+    if len(y) != count or sigma.size not in (1, count):
+        raise ValueError(
+            f"y has {len(y)} values and sigma {sigma.size}, where X calls for {count}. Give one "
+            "reading for each, and one sigma for each or for all."
+        )
+    sigma, present = np.broadcast_to(sigma.ravel(), count), ~np.isnan(y)
+    if (bad := present & ~(sigma >= 0)).any():
+        raise ValueError(f"sigma is negative or NaN in {list_rows(bad)}. Give zero or more.")
+    return np.flatnonzero(present), y[present], sigma[present]
+
+
+def read_positions(name: str, raw: Any, size: int) -> np.ndarray:
+    """Read points of a finite domain, numbered from 0."""
+    positions = to_floats(name, raw).ravel()
+    if (bad := ~np.isin(positions, np.arange(size))).any():
+        raise ValueError(
+            f"{name} is no position from 0 to {size - 1} in {list_rows(bad)}. With a matrix, "
+            "points are numbered as its columns."
+        )
+    return positions.astype(int)
+
+
+def _matrix(name: str, R: Any) -> Any:
+    R = to_numbers(name, R)
+    if R.ndim != 2:
+        raise ValueError(f"{name} has shape {R.shape}. Give a matrix with a column for each point.")
+    return R
+
+
+def _residuals(name: str, R: Any, f: Any) -> np.ndarray:
+    f = to_numbers(name, f).ravel()
+    if len(f) != R.shape[1]:
+        raise ValueError(
+            f"{name} has {len(f)} values, but R has {R.shape[1]} columns: one for each node, or "
+            "each state at each time, of each term. For values of the output alone, use "
+            "representer(process, X, values).norm."
+        )
+    return R @ f
+
+
+def inner(R: Any, f: Any, g: Any, X: Any = None) -> Any:
+    """The inner product (Rf)*(Rg) of the kernel's function space; with a null space, semi-definite.
+
+    Parameters
+    ----------
+    R
+        A matrix, or a process, whose `regularizer` at X is used.
+    f, g
+        One value for each column of R: a field's nodes, or the states as (times, states).
+    """
+    R = R.regularizer(X)[0] if isinstance(R, Process | FieldSum) else _matrix("R", R)
+    return np.vdot(_residuals("f", R, f), _residuals("g", R, g)).item()
+
+
+def norm(R: Any, f: Any, X: Any = None) -> float:
+    """The norm ‖Rf‖ of the kernel's function space, for the arguments of `inner`.
+
+    Examples
+    --------
+    >>> from pmde import D, ODE, kernels
+    >>> kernels.norm(ODE(D, noise=1), [0, 3, 7], X=[0, 1, 2])
+    5.0
+    """
+    return float(inner(R, f, f, X).real ** 0.5)
+
+
+def _complement(null_space: Any, size: int) -> np.ndarray:
+    """An orthonormal basis of the functions that are orthogonal to `null_space`."""
+    basis = np.zeros((size, 0)) if null_space is None else to_dense("null_space", null_space, size)
+    if not has_independent_columns(basis):
+        raise ValueError("null_space has columns that are not independent. Drop the spare ones.")
+    return np.linalg.qr(basis, mode="complete")[0][:, basis.shape[1] :]
+
+
+def regularizer(K: Any, null_space: Any = None) -> np.ndarray:
+    """The Hermitian R = √(K⁺) of a covariance matrix, or of a conditionally positive definite one.
+
+    The columns of `null_space` are first projected out of K (eq. B.7), and R sends them to zero. A
+    real R serves as ``Field(Operator(R), graph, null_basis=null_space)``.
+
+    Examples
+    --------
+    >>> from pmde import kernels
+    >>> kernels.regularizer([[0, -1], [-1, 0]], null_space=[1, 1]).round(3)
+    array([[ 0.5, -0.5],
+           [-0.5,  0.5]])
+    """
+    K = to_dense("K", K)
+    check_hermitian("K", K)
+    Q = _complement(null_space, len(K))
+    variances, modes = np.linalg.eigh(adjoint(Q) @ K @ Q)
+    if (variances <= 8 * EPS * linalg.norm(K, 1)).any():
+        raise ValueError(
+            f"K is not positive definite to working precision: its eigenvalues run from "
+            f"{variances[0]:.3g} to {variances[-1]:.3g}. Pass its null_space, or use fewer points."
+        )
+    modes = Q @ modes
+    return modes * variances**-0.5 @ adjoint(modes)
+
+
+def covariance(R: Any, null_space: Any = None) -> np.ndarray:
+    """The kernel matrix (R*R)⁺ of a regulariser (eq. B.2). `null_space` must span all of R's."""
+    R = to_dense("R", R)
+    Q = _complement(null_space, R.shape[1])
+    U = np.linalg.qr(R @ Q, mode="r")
+    leak = linalg.norm(R - R @ Q @ adjoint(Q)) > EPS**0.5 * linalg.norm(R)
+    if leak or not has_independent_columns(U):
+        raise ValueError(
+            "null_space does not span the functions that R sends to zero. Pass all of them, and no "
+            "others."
+        )
+    loadings = linalg.solve_triangular(U, adjoint(Q), trans="C")
+    return adjoint(loadings) @ loadings
+
+
+class BasisFit(NamedTuple):
+    """The result of `fit_basis`."""
+
+    coefficients: np.ndarray
+    values: np.ndarray  #: at all the points of the domain
+
+
+def fit_basis(R: Any, basis: Any, X: Any, y: Any, sigma: Any) -> BasisFit:
+    """Minimise ‖Rf − u‖² + Σ|yᵢ − f(xᵢ)|²/sigma² over the span of a basis (section 3.2).
+
+    Parameters
+    ----------
+    R
+        A `Field`, whose `mean` is added to the span; a matrix; or the pair (R, u) that
+        `regularizer` of a process in time returns.
+    basis
+        Dense or sparse, with a row for each column of R and up to 5,000 columns.
+    X
+        A field's points; else positions among the columns of R, or a sparse matrix of functionals.
+    y, sigma
+        The readings, with NaN for a missing one, and their positive standard deviations.
+    """
+    level: Any = 0.0
+    if isinstance(R, Process):
+        raise TypeError("R is a process in time. Pass its regularizer(times) on the basis's times.")
+    if isinstance(R, FieldSum):
+        (term, *others), X = R._terms, Design.read("X", X, R._domain).matrix
+        if others or (term.d and not term.is_flat):
+            raise ValueError("R is a sum, or has null='zero'. Pass one field, with null='flat'.")
+        level, R = Design.read("X", None, R._domain).level(R._terms, own_data), R.regularizer()
+        require_numbers(level)
+    R, u = R if isinstance(R, tuple) else (R, 0.0)
+    R, basis = _matrix("R", R), _matrix("basis", basis)
+    size, width = R.shape[1], basis.shape[1]
+    if not sparse.issparse(X):
+        X = sparse.eye_array(size, format="csr")[read_positions("X", X, size)]
+    if basis.shape[0] != size or X.shape[1] != size or width > MOST_DENSE_NODES:
+        raise ValueError(
+            f"basis has shape {basis.shape} and X reads {X.shape[1]} points. Give both the {size} "
+            f"of R, and the basis at most {MOST_DENSE_NODES} columns."
+        )
+    seen, y, sigma = read_data(y, sigma, X.shape[0])
+    if not sigma.all():
+        raise ValueError("sigma is 0, but a basis need not fit exactly. Give a positive value.")
+    A = _matrix("X", X)[seen]
+    rows = sparse.vstack([sparse.csr_array(R), sparse.diags_array(1 / sigma) @ A], format="csr")
+    wanted = np.append(
+        to_numbers("u", u) + np.zeros(R.shape[0]), (y - A @ (level + np.zeros(size))) / sigma
+    )
+    U, step = np.zeros((0, width + 1)), max(_BATCH // width, width)
+    for i in range(0, len(wanted), step):
+        part = to_dense("basis", rows[i : i + step] @ basis)
+        U = np.linalg.qr(np.vstack([U, np.column_stack([part, wanted[i : i + step]])]), mode="r")
+    if not has_independent_columns(U[:, :width]):
+        raise ValueError(
+            "basis has columns that are not independent, or a flat direction that the readings do "
+            "not pin. Drop columns, or add readings."
+        )
+    coefficients = linalg.solve_triangular(U[:width, :width], U[:width, width])
+    return BasisFit(coefficients, level + basis @ coefficients)
