@@ -147,7 +147,13 @@ def test_marginal_gp_equals_observe_and_combines():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("build", "X"), [(time_kernels, T), (field_kernels("neumann"), POINTS)])
+@pytest.mark.parametrize(
+    ("build", "X"),
+    [
+        (lambda a, b, c: ODE(D + a, b, start=Start(0, c, time=0)), T),
+        (lambda a, b, c: Field(a + c * D - laplacian, Grid({"t": np.arange(7)}), b), T),
+    ],
+)
 def test_compiled_as_a_sampler_compiles_it(build, X):
     point, X = as_point(a=1.3, b=0.8, c=0.4, stretch=0.9), np.c_[X]
     with pm.Model() as model:
@@ -159,7 +165,7 @@ def test_compiled_as_a_sampler_compiles_it(build, X):
     compiled.set_extra_values({})
     assert_gradient(lambda p: compiled(np.array(list(p.values()))), point)
     # A warp that leaves the domain is a rejected proposal, and no error.
-    assert not np.isfinite(compiled(np.array([1.3, 0.8, 0.4, -5.0]))[0])
+    assert compiled(np.array([1.3, 0.8, 0.4, -5.0]))[0] == -np.inf
 
 
 def test_spectral_density_is_that_of_pm_gp_and_serves_hsgp():
@@ -224,6 +230,15 @@ def test_spectral_density_gradient_and_unstable_proposals():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_batches_and_wide_functionals(monkeypatch):
+    monkeypatch.setattr("pmde._fields.covariance._BATCH", 300)
+    A = sparse.csr_array(rng.normal(size=(3, 42)))
+    for boundary in ("periodic", "neumann"):
+        field = Field(2 - laplacian, Grid(AXES, boundary), forcing=1)
+        assert_close(value(field.cov_func()(POINTS)), field.kernel(POINTS))
+        assert_close(value(field.cov_func()(A, POINTS)), field.kernel(A, POINTS))
 
 
 def test_too_many_solves_are_refused():

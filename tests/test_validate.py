@@ -196,5 +196,5 @@ def test_refusals():
     with pytest.raises(ValueError, match="no group"):
         validate(posterior, paths="f")
     # The dense form is the inaccurate one here, which must not count against the fit.
-    with pytest.raises(ValueError, match="cannot judge|working precision"):
+    with pytest.raises(ValueError, match=r"cannot judge|working precision"):
         validate(ODE(D**3, 1).condition(long[:300], np.sin(long[:300]), 0.1))

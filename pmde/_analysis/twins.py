@@ -73,7 +73,7 @@ def time_answers(fit: Fit, query: Query, draws: Draws, index: Any) -> Iterator[A
     """Yield the answer at the rows of `query`, for each draw in `index`."""
     for problem in (fit.problem, query.fit.problem):
         counts = np.bincount(problem.rows.codes) * problem.system.shape.p
-        _check_size(counts.max(), counts.sum())
+        _check_size(int(counts.max()), int(counts.sum()))
     cases = (one.cases(draws, index=index, show=False) for one in (fit, query.fit))
     for case, extended in zip(*cases, strict=True):
         whole = _solve_units(fit, case)

@@ -95,7 +95,9 @@ def _compare_paths(
     paths: np.ndarray, answers: list[Answer], share: float, tolerance: float
 ) -> dict[str, list[float]]:
     """`share` is that of the parameter draws which `answers` leave out."""
-    means, variances = (np.array([a[i].ravel() for a in answers]) for i in (1, 2))
+    means, variances = np.array([(a.mean.ravel(), a.variance.ravel()) for a in answers]).swapaxes(
+        0, 1
+    )
     centre, count, shape = means.mean(axis=0), paths[..., 0].size, answers[0].mean.shape
     squares = np.maximum(variances, 0) + (means - centre) ** 2
     variance, rows = squares.mean(axis=0), {}
@@ -167,14 +169,14 @@ def validate(
         )
     if not isinstance(draws, Integral) or draws < 1 or not tolerance > 0:
         raise ValueError("draws must be a whole number from 1 up, and tolerance positive.")
-    source, paths, fitted = Draws(idata), _find_paths(paths, idata), posterior._fit  # type: ignore[attr-defined]
+    source, paths = Draws(idata), _find_paths(paths, idata)
     query = posterior._query(at, False, None, False, 0, inputs, unit)
     checked = _spread(source.size, draws)
     index = checked if paths is None else np.union1d(checked, _spread(source.size, MIXED_DRAWS))
     if isinstance(posterior, TimePosterior):
-        solved = time_answers(fitted, query, source, index)
-    else:
-        solved = field_answers(fitted, query.design, source, index)
+        solved = time_answers(posterior._fit, query, source, index)
+    elif isinstance(posterior, FieldPosterior):
+        solved = field_answers(posterior._fit, query.design, source, index)
 
     rows, answers = [], []
     for i, answer in zip(progress(list(index), "Validating", progressbar), solved, strict=True):

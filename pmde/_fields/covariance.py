@@ -20,7 +20,7 @@ from pmde._ops.sparse import hartley
 from pmde._processes.covariance import Covariance, provided
 
 _IMPOSSIBLE = "noise is not positive, or the operator is singular. Check the coefficients."
-_BATCH = 2**24  # the values that one solve with plain numbers returns
+_BATCH = 2**24  # the values held at once, with plain numbers
 
 
 def field_covariance(terms: tuple[FieldTerm, ...]) -> Covariance:
@@ -57,7 +57,9 @@ def _by_lags(term: FieldTerm, left: Points, right: Points | None) -> Any:
     return (kernel[lags] * a.weights * b.weights).sum(axis=(-2, -1))
 
 
-def _solve(term: FieldTerm, s: Any, left: Points, right: Points | None) -> Any:
+def _by_solves(term: FieldTerm, left: Points, right: Points | None) -> Any:
+    """Any term's covariance or variances, from a sparse solve for each point of `left`."""
+    s = term.pinned(*term.rows(own_data))[0]
     xp, count = module(s, *left, *(right or ())), left.nodes.shape[0]
     own, loads = xp.arange(count)[:, None], xp.zeros((count, term.domain.size), dtype="float64")
 
@@ -74,20 +76,26 @@ def _solve(term: FieldTerm, s: Any, left: Points, right: Points | None) -> Any:
     return provided(K.sum(axis=-1), solved & term.is_possible(own_data), _IMPOSSIBLE)
 
 
-def _by_solves(term: FieldTerm, left: Points, right: Points | None) -> Any:
-    """Any term's covariance or variances, from a sparse solve for each point of `left`."""
-    s, width = term.pinned(*term.rows(own_data))[0], sum(term.pattern.shape)
-    count = 0 if is_symbolic(left.nodes) else len(left.nodes)
-    if module(s, *left, *(right or ())) is np:
+def _covariance(term: FieldTerm, left: Points, right: Points | None) -> Any:
+    """One term's covariance or variances by the cheaper route, within its memory."""
+    route, count, width = _by_solves, 0, sum(term.pattern.shape)
+    known = [points.nodes.shape for points in (left, right) if points and module(*points) is np]
+    if _is_stationary(term) and all(few <= 8 for _, few in known):
+        route, width = _by_lags, 64 if right is None else int(np.prod([x[1] for x in known]))
+    if module(*left) is np:
+        count = len(left.nodes)
+    if right is not None and module(*right) is np:
+        width = width * len(right.nodes) if route is _by_lags else width + right.nodes.size
+    if module(*left, *(right or ())) is np and set(term.variables) <= {term.mean, term.forcing}:
         step = max(1, _BATCH // width)
         batches = (Points(*(x[i : i + step] for x in left)) for i in range(0, count, step))
-        return np.concatenate([_solve(term, s, batch, right) for batch in batches])
+        return np.concatenate([route(term, batch, right) for batch in batches])
     if (needed := 32 * count * width) > term.max_memory:
         raise MemoryError(
-            f"X has {count} points, whose solves need {needed / 1e9:.2g} GB; max_memory is "
+            f"X has {count} points, whose covariances need {needed / 1e9:.2g} GB; max_memory is "
             f"{term.max_memory / 1e9:.2g} GB. Use fewer points or a coarser domain, or observe."
         )
-    return _solve(term, s, left, right)
+    return route(term, left, right)
 
 
 def _squared_symbol(term: FieldTerm, grid: Grid, omega: Any) -> Any:
@@ -124,9 +132,7 @@ class FieldCovariance(Covariance):
         return Points.from_matrix(Design.read(name, X, self._domain).matrix)
 
     def _sum(self, left: Points, right: Points | None) -> Any:
-        return sum(
-            (_by_lags if _is_stationary(t) else _by_solves)(t, left, right) for t in self._terms
-        )
+        return sum(_covariance(term, left, right) for term in self._terms)
 
     def _variances(self, X: Any) -> Any:
         return self._sum(self._points("X", X), None)

@@ -28,12 +28,13 @@ class Points(NamedTuple):
     @classmethod
     def from_variable(cls, name: str, X: Any, domain: Domain) -> "Points":
         """Points that follow X. On a grid their weights are differentiable."""
-        nodes, weights, inside = (_on_graph if isinstance(domain, Graph) else _on_grid)(X, domain)
+        found = _on_graph(X, domain) if isinstance(domain, Graph) else _on_grid(X, domain)
+        nodes, weights, inside = found
         message = f"{name} has a point outside the domain. Check its units, or widen the domain."
         return cls(nodes, provided(weights, inside, message))
 
 
-def _on_graph(X: Any, graph: Any) -> tuple[Any, Any, Any]:
+def _on_graph(X: Any, graph: Graph) -> tuple[Any, Any, Any]:
     labels = np.asarray(graph.nodes)
     if labels.dtype.kind not in "iuf":
         raise TypeError("X is a variable, but the graph's nodes are not numbers. Pass an array.")

@@ -34,6 +34,9 @@ class _GramReverse(KernelOp):
     kernel = products.gram_reverse
     results = "f3 f2 f2"
 
+    def infer_shape(self, node: Any, shapes: Any) -> Any:
+        return shapes[:3]
+
 
 def gram(*arrays: Any) -> Any:
     """`pmde._solvers.covariance.products.gram`."""
@@ -66,6 +69,9 @@ def held(x: Any) -> Any:
 class _SampledProduct(KernelOp):
     kernel = products.sampled_product
     results = "f1"
+
+    def infer_shape(self, node: Any, shapes: Any) -> Any:
+        return [shapes[2]]
 
 
 class Responses(LeastSquares):

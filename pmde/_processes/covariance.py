@@ -46,7 +46,7 @@ class Covariance(pm.gp.cov.Covariance):
         return pt.as_tensor(self._variances(X))
 
     def power_spectral_density(self, omega: Any) -> Any:
-        """S(ω), whose integral over (2π)ᵈ is the variance, for ω in radians with a column an axis."""
+        """S(ω) for ω in radians, with a column for each axis. ∫S/(2π)ᵈ is the variance."""
         omega = self._columns("omega", omega)
         return pt.as_tensor(
             self._density(omega if is_symbolic(omega) else to_floats("omega", omega))
@@ -138,21 +138,26 @@ class TimeCovariance(Covariance):
                 labels = read_times(name, t)
                 clock = clock if clock.kind else clock.set_by(labels)
                 t, rest = clock.measure(name, labels), [to_floats(name, x) for x in rest]
-            xp, origins = module(t), np.array([term.origin(clock).data[0] for term in self._terms])
-            leads = (t[:, None] - np.nan_to_num(origins)) * ~np.isnan(origins)
-            output = rest[0] if rest else xp.zeros_like(t)
-            index = xp.clip(output, 0, self._system.shape.p - 1).astype("int64")
-            faults = {
-                "is before the Start": (leads < 0).any(axis=1),
-                "names no output in its second column": abs(output - index) > 0,
-                "falls between steps": (t > xp.floor(t)) & np.array(clock.discrete),
-            }
-            C = (self._C if xp is np else pt.as_tensor(self._C))[index]
-            for fault, bad in faults.items():
-                rows = "" if xp is pt else f" in {list_rows(bad)}"
-                C = provided(C, ~bad.any(), f"{name} {fault}{rows}. Drop or correct such rows.")
-            found.append((t, xp.maximum(leads, 0), C))
+            found.append(self._locate(name, clock, t, *rest))
         return found
+
+    def _locate(self, name: str, clock: Clock, t: Any, output: Any = None) -> tuple[Any, Any, Any]:
+        xp, origins = module(t), np.array([term.origin(clock).data[0] for term in self._terms])
+        leads, index = xp.zeros((t.shape[0], len(origins))), xp.zeros(t.shape, "int64")
+        faults = {}
+        if not np.isnan(origins).all():
+            leads = (t[:, None] - np.nan_to_num(origins)) * ~np.isnan(origins)
+            faults["is before the Start"], leads = t < np.nanmax(origins), xp.maximum(leads, 0)
+        if output is not None:
+            index = xp.clip(output, 0, self._system.shape.p - 1).astype("int64")
+            faults["names no output in its second column"] = abs(output - index) > 0
+        if clock.discrete:
+            faults["falls between steps"] = t > xp.floor(t)
+        C = (self._C if xp is np else pt.as_tensor(self._C))[index]
+        for fault, bad in faults.items():
+            rows = "" if xp is pt else f" in {list_rows(bad)}"
+            C = provided(C, ~bad.any(), f"{name} {fault}{rows}. Drop or correct such rows.")
+        return t, leads, C
 
     def _moves(self, bounds: Any, steps: Any, leads: Any) -> tuple[Any, Any]:
         """The map into each row, and the factor of the covariance that the row adds."""
@@ -168,16 +173,22 @@ class TimeCovariance(Covariance):
         moves = provided(moves, possible, message).reshape((rows, n, 2 * n + 1))
         return moves[:, :, :n], moves[:, :, n : 2 * n]
 
+    def _stationary_factor(self) -> Any:
+        return self._moves(np.arange(2), np.zeros(1), np.zeros((1, len(self._terms))))[1][0]
+
     def _loadings(self, t: Any, leads: Any, C: Any) -> Any:
         """The covariance of the state with the output, at each point."""
+        if not any(term.has_start for term in self._terms):
+            L = self._stationary_factor()
+            return C @ L @ L.T
         xp, fixed = module(t), held(leads.ravel()).reshape(leads.shape)
-        L = self._moves(xp.arange(t.shape[0] + 1), xp.zeros_like(held(t)), fixed)[1]
+        L = self._moves(xp.arange(t.shape[0] + 1), xp.zeros(t.shape), fixed)[1]
 
         def times_covariance(x: Any) -> Any:
             return (L * (L * x[:, :, None]).sum(axis=1)[:, None, :]).sum(axis=2)
 
         V, F, G = times_covariance(C), self._F, self._G
-        if xp is np or self._clock.discrete or not any(term.has_start for term in self._terms):
+        if xp is np or self._clock.discrete:
             return V
         # This adds zero, and the gradient for warped times: dP/dt = FP + PFᵀ + GGᵀ.
         return V + (t - held(t))[:, None] * (V @ F.T + times_covariance(C @ F) + C @ G @ G.T)
@@ -219,6 +230,5 @@ class TimeCovariance(Covariance):
         squares = (rows.reshape((-1, n)) @ self._G) ** 2
         density = squares.reshape((omega.shape[0], -1)).sum(axis=1)
         # The stationary start is NaN for coefficients that are not stable.
-        start = self._moves(np.arange(2), np.zeros(1), np.zeros((1, len(self._terms))))[1]
-        density = xp.where(xp.isnan(start).any(), np.nan, density)
+        density = xp.where(xp.isnan(self._stationary_factor()).any(), np.nan, density)
         return density * (abs(omega[:, 0]) <= np.pi) if self._clock.discrete else density
