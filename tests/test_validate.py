@@ -101,7 +101,7 @@ def test_units_and_draws(panel):
     posterior, idata = panel
     table = assert_passes(posterior, idata, at=pd.to_datetime(["2020-02-01"]), unit="a")
     evidence = table.xs("evidence", level="quantity")["pmde"]
-    assert evidence.index[[0, -1]].tolist() == ["chain 0, draw 0", "chain 1, draw 149"]
+    assert evidence.index[[0, -1]].tolist() == ["0, 0", "1, 149"]
     assert_close(evidence.iloc[-1], posterior.log_marginal_likelihood(idata)[1, 149])
     assert len(assert_passes(posterior, {"rate": np.array([1.0, 2.0]), "sigma": 0.3})) == 3
 
@@ -111,7 +111,7 @@ def test_paths_mixed_over_draws(panel):
     idata = idata.copy()
     idata["predictions"] = posterior.sample(None, idata, random_seed=0).to_dataset(name="f")
     table = assert_passes(posterior, idata, paths="f").loc["paths"]
-    assert table.unit.tolist() == ["standard errors"] * 2
+    assert table.index.tolist() == ["mean (mcse)", "sd (mcse)"]
     assert table.difference.min() > 0.5  # the largest of 20 standard normals
 
 

@@ -20,7 +20,7 @@ from pmde._processes.time_posterior import TimePosterior
 FEWEST_PATHS = 100
 MIXED_DRAWS = 100  # the parameter draws behind the closed form that paths are compared with
 FALSE_ALARMS = 1e-3  # the chance that right paths fail
-_COLUMNS = ["draw", "quantity", "pmde", "closed form", "difference", "limit", "unit"]
+_COLUMNS = ["draw", "quantity", "pmde", "closed form", "difference", "limit"]
 
 
 def _spread(size: int, count: int) -> np.ndarray:
@@ -152,8 +152,9 @@ def validate(
     Returns
     -------
     pandas.DataFrame
-        A row for each draw and quantity, with both values where they differ most, the difference,
-        its limit and ``"ok"``. If any row fails, there is a warning too.
+        A row for each ``"chain, draw"`` and quantity, with both values where they differ most, the
+        difference, its limit and ``"ok"``. Differences are relative, but for paths they are in
+        Monte Carlo standard errors. If any row fails, there is a warning too.
 
     Examples
     --------
@@ -187,7 +188,7 @@ def validate(
         if source.coords:
             chain, draw = np.unravel_index(i, source.shape)
             one = source._source.isel(chain=[chain], draw=[draw])
-            label = f"chain {one.chain.item()}, draw {one.draw.item()}"
+            label = f"{one.chain.item()}, {one.draw.item()}"
         prediction = query.moments(Draws(one), False)
         evidence = np.asarray(posterior.log_marginal_likelihood(one, progressbar=False)).item()
         found = _compare(evidence, prediction, answer)
@@ -196,13 +197,13 @@ def validate(
                 f"The closed form cannot judge this fit: its own rounding error is about "
                 f"{answer.rounding:.0e}. Validate a shorter stretch of data, or raise tolerance."
             )
-        rows += [[label, name, *row, tolerance, "relative"] for name, row in found.items()]
+        rows += [[label, name, *row, tolerance] for name, row in found.items()]
         if paths is not None and len(answers) == 1:
             paths = _read_paths(paths, prediction["mean"])
     if paths is not None:
         limit = -special.ndtri(FALSE_ALARMS / (4 * paths.shape[-1]))
         found = _compare_paths(paths, answers, 1 - len(index) / source.size, tolerance)
-        rows += [["paths", name, *row, limit, "standard errors"] for name, row in found.items()]
+        rows += [["paths", f"{name} (mcse)", *row, limit] for name, row in found.items()]
 
     table = pd.DataFrame(rows, columns=_COLUMNS).set_index(_COLUMNS[:2])
     table["ok"] = table["difference"] <= table["limit"]
