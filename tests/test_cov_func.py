@@ -80,6 +80,7 @@ def test_grids_equal_kernel(boundary):
 def test_graphs_and_functionals_equal_kernel():
     field = Field(gradient, GRAPH, 0.6, null="zero")
     assert_is_kernel(field, [20, 50, 10, 20], [40, 30])
+    assert_close(value(field.cov_func()([[20], [40]])), field.kernel([20, 40]))
     A = sparse.csr_array(rng.normal(size=(3, 5)))
     assert_close(value(field.cov_func()(A)), field.kernel(A))
     named = Field(2 - laplacian, Graph.from_edges(["a", "b"], ["b", "c"]))

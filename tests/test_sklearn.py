@@ -130,6 +130,11 @@ def test_a_hard_margin_does_not_depend_on_C(C):
     assert_close(ours.predict(T), theirs.predict(T), 1e-6)
 
 
+def test_readings_that_are_equal_but_for_rounding():
+    fitted = PrimalRegressor(ODE(D**2, 1), 10).fit([0, 1, 2], [0.3, 0.1 + 0.2, 0.3])
+    assert_close(fitted.predict([5]), 0.3)
+
+
 def test_labels_spread_over_a_graph():
     names = list("abcdefghi")
     graph = Graph.from_edges(names[:-1], names[1:], [1, 1, 0.01, 1, 1, 0.01, 1, 1])

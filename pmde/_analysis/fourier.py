@@ -134,6 +134,11 @@ class Implied:
     @property
     def operator(self) -> Expression:
         """The polynomial in `D`, for `ODE` or `Field` with ``noise=1``. It must be real."""
+        if np.iscomplexobj(self.coefficients):
+            raise TypeError(
+                "The coefficients are complex, but processes are real. Pass them to "
+                "periodic_kernel, or give a kernel of a real type."
+            )
         return reduce(add, (c * D**j for j, c in enumerate(self.coefficients) if c))
 
 

@@ -60,7 +60,8 @@ def minimise(
     """The x that minimises ‖Rx − u‖² + Σ costᵢ·loss(yᵢ, fitᵢ)."""
     R, u, Z, A, level = penalty
     # Clarabel's tolerances are absolute, so the data and the objective are brought to unit size.
-    scale = 1.0 if loss == "hinge" else float(np.ptp(y - level) or np.abs(y - level).max()) or 1.0
+    spread = max(np.ptp(y - level), 1e-6 * np.abs(y - level).max())
+    scale = 1.0 if loss == "hinge" else float(spread) or 1.0
     R, gaps, cost = R * scale, (y - level) / scale, cost * scale ** (1 + (loss == "squared"))
     # Its regularisation would swamp a hidden state in too small a unit.
     lengths = (R**2).sum(axis=0) + cost @ A**2

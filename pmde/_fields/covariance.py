@@ -127,7 +127,9 @@ class FieldCovariance(Covariance):
         X = X.data if isinstance(X, Constant) else X
         if is_symbolic(X):
             return Points.from_variable(name, self._columns(name, X), self._domain)
-        if not (X is None or sparse.issparse(X) or isinstance(X, pd.DataFrame | dict | list)):
+        # A flat list may hold a graph's labels, of any type.
+        labels = isinstance(X, list) and not any(isinstance(x, list) for x in X)
+        if not (X is None or labels or sparse.issparse(X) or isinstance(X, pd.DataFrame | dict)):
             X = self._columns(name, X)
         return Points.from_matrix(Design.read(name, X, self._domain).matrix)
 
