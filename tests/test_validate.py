@@ -24,7 +24,6 @@ from pmde import (
 )
 from pmde._analysis import twins
 from pmde._processes.draws import Draws
-from pmde._processes.time_posterior import TimePosterior
 from pmde._solvers.jit import Kernel
 
 rng = np.random.default_rng(0)
@@ -188,7 +187,7 @@ def test_refusals():
     with pytest.raises(ValueError, match="limit is 5000"):
         validate(Field(1 - laplacian, Grid({"x": long})).condition([1], [1], 1), at=[2])
     with pytest.raises(TypeError, match="Gaussian errors"):
-        validate(type("Other", (TimePosterior,), {})("y", posterior._fit))
+        validate(process.condition(T, Y, likelihood=lambda f: pm.StudentT.dist(4, mu=f)))
     with pytest.raises(ValueError, match="Pass the at of the paths"):
         validate(posterior, paths=posterior.sample(T + 1, draws=100))
     with pytest.raises(ValueError, match="too few"):

@@ -86,7 +86,7 @@ def field_answers(fit: FieldFit, design: Design, draws: Draws, index: Any) -> It
     """Yield the answer at the rows of `design`, for each draw in `index`."""
     count = len(fit.design)
     _check_size(max(count, len(design)), count + len(design))
-    for (bind, residual, sigma), _ in fit.cases(draws, index=index, show=False):
+    for (bind, residual, sigma), *_ in fit.cases(draws, index=index, show=False):
         prior = field_prior(fit.terms, bind, [fit.design, design])
         y = residual + fit.design.level(fit.terms, bind)[fit.seen]
         answer = _condition(prior, fit.seen, y, np.diag(sigma**2))

@@ -78,7 +78,7 @@ class Responses(LeastSquares):
     """(SᵀS)⁻¹ times many loads, with a gradient for S and for the loads."""
 
     def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[False, i in (7, 9), *[False] * 4] for i in range(len(node.inputs))]
+        return [[False, i in (7, 9), *[False] * 5] for i in range(len(node.inputs))]
 
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Any) -> Any:
         known = {}
@@ -98,6 +98,7 @@ def responses(plan: tuple[Size, Plan], s: Any, loads: Any) -> tuple[Any, Any]:
     """Each row of `loads` times (SᵀS)⁻¹, and whether the solve worked."""
     (size, tables), xp, none = plan, module(s, loads), np.zeros(0)
     B, g = (xp.zeros((loads.shape[0], k), dtype="float64") for k in (len(tables.starts) - 1, 0))
-    arrays = *tables, s, B, loads, np.zeros((0, size.n)), none, g, none
+    no_rows = np.zeros((0, size.n))
+    arrays = *tables, s, B, loads, no_rows, none, g, none, none, no_rows
     report, x, *_ = solver.least_squares(size, *arrays) if xp is np else Responses(size)(*arrays)
     return x, report[solver.LOSS] < 1
