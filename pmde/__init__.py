@@ -1,6 +1,9 @@
 """Linear stochastic differential and difference equations as Gaussian priors for PyMC."""
 
 from pmde._analysis.dynamics import Dynamics
+from pmde._batch.calibrate import calibrate
+from pmde._batch.calibration import Calibration
+from pmde._batch.series import fit_many
 from pmde._equations.domains import Graph, Grid
 from pmde._equations.operators import D, Operator, gradient, hessian, laplacian
 from pmde._fields.field import Field
@@ -13,6 +16,7 @@ __all__ = [
     "GMRF",
     "ODE",
     "SDE",
+    "Calibration",
     "D",
     "Dynamics",
     "Field",
@@ -22,6 +26,8 @@ __all__ = [
     "Posterior",
     "Start",
     "StateSpace",
+    "calibrate",
+    "fit_many",
     "gradient",
     "hessian",
     "laplacian",

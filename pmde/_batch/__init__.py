@@ -1,0 +1,1 @@
+"""Many fits of one model: calibration, and independent series."""

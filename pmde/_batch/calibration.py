@@ -1,0 +1,126 @@
+"""The ranks of a calibration, their test and their plot."""
+
+from functools import cached_property
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmde._batch.fits import Fits
+from pmde._batch.folder import Folder
+
+_LEVEL = 0.01
+_MOST_PANELS = 12
+
+
+class Calibration:
+    """What `calibrate` returns. Printing it gives the verdict and the summary.
+
+    Attributes
+    ----------
+    fits
+        Maps each finished replication's number to a DataTree of its ``truth``, its
+        ``observed_data`` and its ranked ``quantities``. ``fits.diagnostics`` has a row for every
+        replication, and ``fits.failures`` has those that raised an error.
+    """
+
+    def __init__(self, fits: Fits) -> None:
+        self.fits = fits
+
+    @classmethod
+    def load(cls, folder: Any) -> "Calibration":
+        """Read the replications that a folder has so far. This needs no model."""
+        store = Folder(folder)
+        if store.describe().get("function") != "calibrate":
+            raise ValueError(
+                f"folder {store.path} holds no calibration. For the fits of fit_many, call it again."
+            )
+        results = {int(fit.attrs["label"]): fit for fit in store.load_all()}
+        return cls(Fits({number: results[number] for number in sorted(results)}))
+
+    @cached_property
+    def ranks(self) -> pd.DataFrame:
+        """The truth's rank on a scale of 0 to 1, by replication and quantity; NaN if it failed."""
+        rows = {number: fit["quantities/rank"].to_pandas() for number, fit in self.fits.items()}
+        return pd.DataFrame(rows).T.reindex(self.fits.diagnostics.index).rename_axis("replication")
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each quantity, over the finished replications.
+
+        ``mean_rank`` should be near 0.5, and is higher if the posterior lies below the truth.
+        ``coverage_90`` is how often the central 90% interval holds the truth. ``p_value`` is that
+        of ArviZ's test of uniformity times the number of quantities, so that a calibrated model
+        has about a 1% chance of any below 0.01.
+        """
+        ranks = self._finished()
+        array = xr.DataArray(ranks.to_numpy(), dims=["replication", "quantity"])
+        p = array.azstats.uniformity_test(dim="replication", method="pot_c")[0].values
+        return pd.DataFrame(
+            {
+                "mean_rank": ranks.mean(),
+                "coverage_90": ((ranks - 0.5).abs() < 0.45).mean(),
+                "p_value": np.minimum(p * len(p), 1),
+            }
+        )
+
+    @property
+    def p_value(self) -> float:
+        """The least in `summary`: one test of the whole model."""
+        return float(self.summary()["p_value"].min())
+
+    def plot(self, quantities: Any = None, **kwargs: Any) -> Any:
+        """Plot each quantity's rank ECDF less the uniform one, marking ranks that fail the test.
+
+        `quantities` names rows of `summary`, or whole variables; by default the twelve with the
+        least p-values. Other arguments go to `az.plot_ecdf_pit`, whose collection is returned.
+        """
+        ranks, p = self._finished(), self.summary()["p_value"]
+        names = list(p.index[p.rank(method="first") <= _MOST_PANELS])
+        if quantities is not None:
+            names = []
+            for wanted in [quantities] if isinstance(quantities, str) else quantities:
+                found = [x for x in p.index if x == wanted or x.startswith(f"{wanted}[")]
+                if not found:
+                    raise ValueError(f"quantities has {wanted!r}. Pick from {list(p.index[:20])}.")
+                names += found
+        # One variable with labelled entries, as a label may hold characters that a name may not.
+        titles = [f"{name}\np = {p[name]:.2g}" for name in names]
+        panels = xr.Dataset(
+            {"rank": (["replication", "quantity"], ranks[names].to_numpy())}, {"quantity": titles}
+        )
+        backend = kwargs.setdefault("backend", "matplotlib")
+        visuals = {
+            "p_value_text": False,
+            "title": {"parse_math": False} if backend == "matplotlib" else {},
+            "xlabel": {"text": "rank"},
+        }
+        options = {
+            "envelope_prob": 1 - _LEVEL / len(p),
+            "labeller": _Titles(),
+            "visuals": visuals | kwargs.pop("visuals", {}),
+        }
+        tree = xr.DataTree.from_dict({"prior_sbc": panels})
+        return az.plot_ecdf_pit(tree, sample_dims=["replication"], **options | kwargs)
+
+    def __repr__(self) -> str:
+        if not self.fits:
+            return repr(self.fits)
+        table = self.summary()
+        p = table["p_value"]
+        verdict = "Not calibrated" if p.min() < _LEVEL else "No miscalibration found"
+        body = table.to_string(max_rows=30, float_format="{:.2g}".format)
+        return f"{verdict}: p = {p.min():.2g}, at {p.idxmin()}.\n{self.fits}\n{body}"
+
+    def _finished(self) -> pd.DataFrame:
+        if not self.fits:
+            raise ValueError(
+                "No replication has finished, so nothing is ranked. See fits.failures."
+            )
+        return self.ranks.loc[list(self.fits)]
+
+
+class _Titles(az.labels.BaseLabeller):
+    def make_label_vert(self, var_name: Any, sel: Any, isel: Any) -> str:
+        return str(sel["quantity"])

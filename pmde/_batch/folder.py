@@ -1,0 +1,104 @@
+"""The folder that keeps finished fits. docs/calibration.md gives its format."""
+
+import json
+import os
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import xarray as xr
+
+from pmde._batch.signature import agree
+
+FORMAT = 1
+
+
+def key_of(label: Any) -> str:
+    """A name for a fit's file and its random stream, whatever characters its label has."""
+    return sha256(text_of(label).encode()).hexdigest()[:32]
+
+
+def text_of(label: Any) -> str:
+    """A label as text, alike for Python's and NumPy's scalars."""
+    return json.dumps(list(map(text_of, label))) if isinstance(label, tuple) else str(label)
+
+
+class Folder:
+    """A description of the run, and one netCDF file for each fit."""
+
+    def __init__(self, path: Any) -> None:
+        self.path = Path(path).expanduser()
+        self._index = self.path / "run.json"
+
+    def describe(self) -> dict[str, Any]:
+        """What the stored fits were made with."""
+        if not self._index.is_file():
+            raise FileNotFoundError(
+                f"folder {self.path} has no run.json, so pmde did not write it. To start a run, "
+                "name a new or empty folder."
+            )
+        try:
+            run = json.loads(self._index.read_bytes())
+            newer = run["format"] > FORMAT
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(
+                f"{self._index} is damaged, or is not pmde's. Restore it, or name another folder."
+            ) from error
+        if newer:
+            raise ValueError(
+                f"folder {self.path} has format {run['format']}, and this pmde reads up to "
+                f"{FORMAT}. Upgrade pmde."
+            )
+        return run
+
+    def join(self, run: dict[str, Any], seed_given: bool) -> int:
+        """Start `run` here, or check that it is the one stored. Returns the seed to use."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        if all(file.name.startswith(".") for file in self.path.iterdir()):
+            text = json.dumps({"format": FORMAT, **run}, indent=1)
+            self._write(self._index, lambda file: file.write_text(text, "utf-8"))
+        stored = self.describe()
+        for name, value in run.items():
+            if (seed_given or name != "random_seed") and not agree(stored.get(name), value):
+                was = "" if isinstance(value, dict) else f" ({stored.get(name)}, not {value})"
+                raise ValueError(
+                    f"folder {self.path} holds fits with another {name}{was}. Resume with what "
+                    "they were made with, or name another folder. Nothing was changed."
+                )
+        return stored["random_seed"]
+
+    def load(self, label: Any) -> xr.DataTree | None:
+        """The stored fit with this label, if any."""
+        file = self._file(label)
+        return self._read(file) if file.exists() else None
+
+    def load_all(self) -> list[xr.DataTree]:
+        """Every stored fit."""
+        return [self._read(file) for file in self.path.glob(f"fit-{'[0-9a-f]' * 32}.nc")]
+
+    def save(self, label: Any, fit: xr.DataTree) -> None:
+        """Store a fit, whole or not at all."""
+        self._write(self._file(label), lambda file: fit.to_netcdf(file, engine="h5netcdf"))
+
+    def _file(self, label: Any) -> Path:
+        return self.path / f"fit-{key_of(label)}.nc"
+
+    def _read(self, file: Path) -> xr.DataTree:
+        try:
+            return xr.load_datatree(file, engine="h5netcdf")
+        except (OSError, ValueError) as error:
+            raise ValueError(
+                f"{file} cannot be read ({error}). Delete it, and resuming will repeat that fit."
+            ) from error
+
+    def _write(self, file: Path, write: Callable[[Path], Any]) -> None:
+        partial = file.with_name(f".{uuid4().hex}.partial")
+        try:
+            write(partial)
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
+            partial.replace(file)
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,146 @@
+"""Running fits on an executor, and keeping each as it ends."""
+
+import json
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import xarray as xr
+
+from pmde._batch.folder import Folder, key_of, text_of
+from pmde._batch.sampler import COMPILING, check_count
+from pmde._batch.signature import agree
+from pmde._processes.draws import progress
+
+#: Takes one fit's input and its generator, and fills in the result.
+Job = Callable[[Any, np.random.Generator, xr.DataTree], None]
+
+_worker = threading.local()
+
+
+class SetupError(RuntimeError):
+    """A worker could not load or compile the model, so no fit can succeed."""
+
+
+def stream(seed: int, label: Any, purpose: int) -> np.random.Generator:
+    """A generator that depends on neither the executor, the order nor the other fits."""
+    return np.random.default_rng([purpose, int(key_of(label), 16), seed])
+
+
+def work(setup: bytes, item: bytes, rng: np.random.Generator) -> xr.DataTree:
+    """Make one fit. Each thread of each process sets the job up once."""
+    if getattr(_worker, "setup", None) != setup:
+        try:
+            with COMPILING:
+                _worker.job = cloudpickle.loads(setup)()
+        except Exception as error:
+            raise SetupError(f"A worker could not compile the model: {error!r}") from error
+        _worker.setup = setup
+    result = xr.DataTree()
+    try:
+        _worker.job(cloudpickle.loads(item), rng, result)
+    except Exception as error:
+        return failed(result, error)
+    return result
+
+
+def failed(result: xr.DataTree, error: BaseException) -> xr.DataTree:
+    """`result`, marked with its error."""
+    result.attrs["error"] = f"{type(error).__name__}: {error}"
+    result.attrs["traceback"] = "".join(traceback.format_exception(error))
+    return result
+
+
+class Run:
+    """Where fits run, where they are kept, and their seed.
+
+    `describe` says what they are made with; it is called only if there is a folder.
+    """
+
+    def __init__(
+        self, executor: Any, folder: Any, random_seed: Any, describe: Callable[[], dict[str, Any]]
+    ) -> None:
+        if hasattr(executor, "get_executor"):  # a Dask client
+            executor = executor.get_executor(pure=False)
+        if executor is not None and not isinstance(executor, Executor):
+            raise TypeError(
+                f"executor must be a concurrent.futures executor or a Dask client, not "
+                f"{executor!r}. Pass ThreadPoolExecutor(4), say."
+            )
+        if random_seed is None or isinstance(random_seed, np.random.Generator):
+            self.seed = int(np.random.default_rng(random_seed).integers(2**53))
+        else:
+            self.seed = check_count("random_seed", random_seed, 0)
+        self._executor, self._folder = executor, None if folder is None else Folder(folder)
+        if self._folder is not None:
+            run = describe() | {"random_seed": self.seed}
+            self.seed = self._folder.join(run, random_seed is not None)
+
+    def __call__(
+        self,
+        setup: Callable[[], Job],
+        items: Mapping[Any, Callable[[], Any]],
+        progressbar: bool,
+        sign: Callable[[Any], Any] = lambda _: None,
+    ) -> dict[Any, xr.DataTree]:
+        """Fit each item that the folder has no finished fit for.
+
+        `items` maps a label to a function that gives the job's input. `sign` maps a label to a
+        signature of that input, which a stored fit must share.
+        """
+        folder, results = self._folder, {}
+        signatures = {label: sign(label) if folder else None for label in items}
+        for label in items:
+            stored = folder.load(label) if folder else None
+            if stored is not None and "error" not in stored.attrs:
+                if not agree(json.loads(stored.attrs["signature"]), signatures[label]):
+                    raise ValueError(
+                        f"folder holds a fit of {label!r} to other data or with another model. "
+                        f"Name another folder, or delete fit-{key_of(label)}.nc to fit it again."
+                    )
+                results[label] = stored
+
+        def keep(label: Any, result: xr.DataTree) -> None:
+            result.attrs |= {"label": text_of(label), "signature": json.dumps(signatures[label])}
+            if folder:
+                folder.save(label, result)
+            results[label] = result
+
+        job, waiting = cloudpickle.dumps(setup), [x for x in items if x not in results]
+
+        def task(label: Any) -> tuple[Any, ...]:
+            with COMPILING:
+                return job, cloudpickle.dumps(items[label]()), stream(self.seed, label, 0)
+
+        if self._executor is None:
+            for label in progress(waiting, "Fitting", progressbar):
+                keep(label, work(*task(label)))
+        else:
+            _spread(self._executor, {label: task(label) for label in waiting}, keep, progressbar)
+        return {label: results[label] for label in items}
+
+
+def _spread(executor: Executor, tasks: dict[Any, Any], keep: Any, progressbar: bool) -> None:
+    """Run `tasks`. If that is cut short, cancel those not begun, and keep those that ended."""
+    pending: dict[Future[xr.DataTree], Any] = {}
+    try:
+        for label, arguments in tasks.items():
+            pending[executor.submit(work, *arguments)] = label
+        ended = as_completed(list(pending))
+        for _ in progress(range(len(tasks)), "Fitting", progressbar):
+            future = next(ended)
+            error = future.exception()
+            if isinstance(error, SetupError | BrokenExecutor | KeyboardInterrupt):
+                raise error
+            # Any other error is the executor's, such as a worker that this fit killed.
+            keep(pending[future], failed(xr.DataTree(), error) if error else future.result())
+            del pending[future]
+    finally:
+        begun = [future for future in pending if not future.cancel()]
+        for future in begun:
+            if future.done() and not future.exception():
+                keep(pending[future], future.result())

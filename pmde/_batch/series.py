@@ -1,0 +1,123 @@
+"""Fitting many independent series."""
+
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from pymc.backends.arviz import find_constants, find_observations
+
+from pmde._batch.fits import Fits, warn_of_failures
+from pmde._batch.folder import text_of
+from pmde._batch.run import Run
+from pmde._batch.sampler import COMPILING, Sampler, Settings, check_model, diagnose, flatten, health
+from pmde._batch.signature import data_of, digest, signature
+from pmde._batch.swap import Swap, read_series
+
+
+def fit_many(
+    series: Mapping[Any, Any],
+    model: Any = None,
+    *,
+    executor: Any = None,
+    folder: Any = None,
+    random_seed: Any = None,
+    draws: int = 1000,
+    tune: int = 1000,
+    chains: int = 4,
+    target_accept: float = 0.8,
+    progressbar: bool = True,
+) -> Fits:
+    """Sample a separate posterior for each series. To pool them, use `unit` in one model instead.
+
+    Parameters
+    ----------
+    series
+        Maps each label to new data for `model`, which each worker compiles once: a dict or
+        DataFrame whose keys name `pm.Data` or observed variables. Or it maps each label to a
+        model of its own, which is compiled for that fit.
+    model
+        By default the open one. It is not changed.
+    executor
+        A `concurrent.futures` executor or a Dask client. By default fits run here, in turn.
+    folder
+        Keeps each fit as it ends. The same call then makes only those missing or failed.
+    random_seed
+        An integer or a Generator. By default the folder's, or a new one.
+    draws, tune, chains, target_accept
+        As for `pm.sample`. A fit's chains share one core.
+
+    Returns
+    -------
+    Mapping
+        From the label of each finished fit to its `idata`. Its ``diagnostics`` has a row for every
+        series, and its ``failures`` has those that raised an error.
+    """
+    settings = Settings.read(draws, tune, chains, target_accept)
+    if not isinstance(series, Mapping) or not series:
+        raise TypeError(
+            "series must be a dict from each label to its data, and not empty. For a long table, "
+            "pass {label: rows[columns] for label, rows in table.groupby('id')}."
+        )
+    if (texts := pd.Index(map(text_of, series))).has_duplicates:
+        raise ValueError(
+            f"series has two labels that read {texts[texts.duplicated()][0]}. Rename one."
+        )
+
+    swap = None
+    if any(isinstance(item, pm.Model) for item in series.values()):
+        if model is not None:
+            raise ValueError("series holds models, so model would be unused. Leave it out.")
+        items = {k: check_model(f"series[{k!r}]", item) for k, item in series.items()}
+    else:
+        model = check_model("model", model)
+        items = read_series(series, model)
+        swap = Swap(model, next(iter(items.values())))
+
+    def describe() -> dict[str, Any]:
+        shared = {} if swap is None else signature(model) | {"data": digest(data_of(model))}
+        return {"function": "fit_many", **vars(settings), "model": shared}
+
+    def sign(label: Any) -> dict[str, Any]:
+        item = items[label]
+        return digest(item) if swap else signature(item) | {"data": digest(data_of(item))}
+
+    run = Run(executor, folder, random_seed, describe)
+    inputs = {label: partial(items.get, label) for label in items}
+    fits = Fits(run(partial(_SeriesJob, swap, settings), inputs, progressbar, sign))
+    warn_of_failures(fits, "failures")
+    table = fits.diagnostics
+    if ((table.r_hat > 1.01) | (table.divergences > 0)).any():
+        warnings.warn(f"{fits} The result's diagnostics has each one's.", stacklevel=2)
+    return fits
+
+
+class _SeriesJob:
+    """Fits one series: new data for the model of `swap`, or with none, a model."""
+
+    def __init__(self, swap: Swap | None, settings: Settings) -> None:
+        self._swap, self._settings = swap, settings
+        self._sampler = Sampler(swap.model, settings, swap.observed) if swap else None
+
+    def __call__(self, item: Any, rng: np.random.Generator, result: xr.DataTree) -> None:
+        with COMPILING:
+            sampler = self._sampler or Sampler(item, self._settings)
+            model, data = sampler.model, self._swap.prepare(item) if self._swap else {}
+        idata = sampler.sample(data, rng)
+        with COMPILING:
+            groups = {
+                "observed_data": find_observations(model),
+                "constant_data": find_constants(model),
+            }
+        coords = {dim: list(x) for dim, x in model.coords.items() if x is not None}
+        dims = {name: list(x) for name, x in model.named_vars_to_dims.items()}
+        for group, arrays in groups.items():
+            result[group] = az.dict_to_dataset(arrays, coords=coords, dims=dims, sample_dims=[])
+        for group in ("posterior", "sample_stats"):
+            result[group] = idata[group].to_dataset()
+        result.attrs |= health(idata, *diagnose(flatten(idata, [x.name for x in model.free_RVs])))
