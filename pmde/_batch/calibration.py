@@ -1,5 +1,6 @@
 """The ranks of a calibration, their test and their plot."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -35,7 +36,7 @@ class Calibration:
         store = Folder(folder)
         if store.describe().get("function") != "calibrate":
             raise ValueError(
-                f"folder {store.path} holds no calibration. For the fits of fit_many, call it again."
+                f"folder {store.path} holds no calibration. To read series, call fit_many again."
             )
         results = {int(fit.attrs["label"]): fit for fit in store.load_all()}
         return cls(Fits({number: results[number] for number in sorted(results)}))
@@ -84,7 +85,9 @@ class Calibration:
                 found = [x for x in p.index if x == wanted or x.startswith(f"{wanted}[")]
                 if not found:
                     raise ValueError(f"quantities has {wanted!r}. Pick from {list(p.index[:20])}.")
-                names += found
+                names += [x for x in found if x not in names]
+            if not names:
+                raise ValueError("quantities is empty. Name one, or leave it out.")
         # One variable with labelled entries, as a label may hold characters that a name may not.
         titles = [f"{name}\np = {p[name]:.2g}" for name in names]
         panels = xr.Dataset(
@@ -96,7 +99,12 @@ class Calibration:
             "title": {"parse_math": False} if backend == "matplotlib" else {},
             "xlabel": {"text": "rank"},
         }
+        columns = math.ceil(len(names) / math.ceil(len(names) / 5))
+        size = 2.2 * columns + 0.6, 2.2 * math.ceil(len(names) / columns)
+        figure = {"layout": "constrained", "figsize": size, "figsize_units": "inches"}
         options = {
+            "col_wrap": columns,
+            "figure_kwargs": figure if backend == "matplotlib" else {},
             "envelope_prob": 1 - _LEVEL / len(p),
             "labeller": _Titles(),
             "visuals": visuals | kwargs.pop("visuals", {}),

@@ -87,7 +87,7 @@ class Replicate:
         if self._scored:
             names += [f"log p({name})" for name in self._scored]
             true = np.append(true, self._score(*(truth[name] for name in self._inputs)))
-            arrays = [idata["posterior"][name].values for name in self._inputs]
+            arrays = [np.asarray(idata["posterior"][name]) for name in self._inputs]
             scores = [self._score(*(x[i] for x in arrays)) for i in np.ndindex(draws.shape[:2])]
             draws = np.dstack([draws, np.reshape(scores, (*draws.shape[:2], -1))])
         if (undefined := np.isnan(true) | np.isnan(draws).any(axis=(0, 1))).any():

@@ -50,7 +50,7 @@ def work(setup: bytes, item: bytes, rng: np.random.Generator) -> xr.DataTree:
 
 def failed(result: xr.DataTree, error: BaseException) -> xr.DataTree:
     """`result`, marked with its error."""
-    result.attrs["error"] = f"{type(error).__name__}: {error}"
+    result.attrs["error"] = f"{type(error).__name__}: {error}".splitlines()[0]
     result.attrs["traceback"] = "".join(traceback.format_exception(error))
     return result
 

@@ -93,11 +93,15 @@ class Sampler:
         except KeyboardInterrupt:
             running.cancel()
             raise
+        except RuntimeError:
+            with COMPILING:  # nutpie gives only an error code; this names the cause
+                self.model.check_start_vals(self.model.initial_point(seed), mode=INTERPRETED)
+            raise
 
     def _step(self, seed: int, options: dict[str, Any]) -> xr.DataTree:
         """PyMC's own samplers, for discrete variables."""
         quiet = {"quiet": True, "progressbar": False, "compute_convergence_checks": False}
-        steps = []
+        steps: list[None] = []
         if not self.model.continuous_value_vars:
             options = {name: value for name, value in options.items() if name != "target_accept"}
         with COMPILING:
@@ -143,7 +147,7 @@ def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def flatten(idata: xr.DataTree, names: Iterable[str]) -> np.ndarray:
     """The draws of some variables, side by side, with shape (chain, draw, quantity)."""
-    arrays = [idata["posterior"][name].values for name in names]
+    arrays = [np.asarray(idata["posterior"][name]) for name in names]
     return np.concatenate([x.reshape(*x.shape[:2], -1) for x in arrays], axis=2, dtype=float)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import find_constants, find_observations
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 
 from pmde._batch.fits import Fits, warn_of_failures
 from pmde._batch.folder import text_of
@@ -114,8 +114,7 @@ class _SeriesJob:
                 "observed_data": find_observations(model),
                 "constant_data": find_constants(model),
             }
-        coords = {dim: list(x) for dim, x in model.coords.items() if x is not None}
-        dims = {name: list(x) for name, x in model.named_vars_to_dims.items()}
+        coords, dims = coords_and_dims_for_inferencedata(model)
         for group, arrays in groups.items():
             result[group] = az.dict_to_dataset(arrays, coords=coords, dims=dims, sample_dims=[])
         for group in ("posterior", "sample_stats"):

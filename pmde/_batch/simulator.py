@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import cloudpickle
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.transforms import Ordered
 from pymc.pytensorf import collect_default_updates, compile, reseed_rngs
-from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 
 from pmde._equations.values import INTERPRETED
@@ -52,12 +51,10 @@ class Simulator:
     def __init__(self, name: str, model: Any, names: Sequence[str]) -> None:
         check_proper(name, model)
         self._name, self._names = name, names
-        outputs = [pt.as_tensor(model[x], allow_xtensor_conversion=True) for x in names]
-        # Its own generators, so that the model's are left as they were.
-        own = {x: pt.random.shared_rng(seed=0) for x in collect_default_updates(outputs)}
-        self._rngs = list(own.values())
-        with pm.Model(model=None):
-            self._draw = compile([], clone_replace(outputs, own), mode=INTERPRETED)
+        with cloudpickle.loads(cloudpickle.dumps(model)) as copy:  # it has its own generators
+            outputs = [pt.as_tensor(copy[x], allow_xtensor_conversion=True) for x in names]
+            self._rngs = list(collect_default_updates(outputs))
+            self._draw = compile([], outputs, mode=INTERPRETED)
 
     def __call__(self, rng: np.random.Generator) -> dict[str, np.ndarray] | Exception:
         """One draw, or the error that these particular values led to."""

@@ -71,7 +71,8 @@ class Swap:
 
     def prepare(self, data: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Check `data`, and give the model's dimensions their lengths in it."""
-        ready, lengths = {}, {}
+        ready = {}
+        lengths: dict[str, int] = {}
         for name, value in data.items():
             variable, missing = self.model[name], np.isnan(value)
             if name in self.observed:

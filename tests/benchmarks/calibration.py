@@ -1,0 +1,81 @@
+"""The calibrations that docs/calibration.md records, and their figures.
+
+Arguments: a folder for the fits, from which an interrupted run resumes, and optionally the cases.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+import pmde
+from pmde import D, laplacian
+
+IMAGES = Path(__file__).parents[2] / "docs" / "images"
+
+
+def oscillator(output=1):
+    t = np.sort(np.random.default_rng(0).uniform(0, 12, 60))
+    y = np.where((t > 5) & (t < 7), np.nan, 0.0)
+    with pm.Model() as model:
+        damping = pm.LogNormal("damping", 0, 0.5)
+        stiffness = pm.LogNormal("stiffness", 3, 0.5)
+        push, sigma = pm.LogNormal("push", 0.5, 0.5), pm.LogNormal("sigma", -3, 0.5)
+        operator = D**2 + damping * D + stiffness
+        pmde.ODE(operator, push, output=output).observe("angle", t, y, sigma)
+    return model
+
+
+def hierarchy():
+    t, unit = np.tile(np.arange(15) * 0.4, 6), np.repeat(list("abcdef"), 15)
+    with pm.Model(coords={"unit": list("abcdef")}) as model:
+        centre, spread = pm.Normal("centre", 0, 0.5), pm.HalfNormal("spread", 0.4)
+        rate = pm.math.exp(centre + spread * pm.Normal("z", dims="unit"))
+        push, sigma = pm.LogNormal("push", 0, 0.3), pm.LogNormal("sigma", -1.5, 0.3)
+        pmde.ODE(D + rate, push).observe("y", t, 0 * t, sigma, unit=unit, unit_dim="unit")
+    return model
+
+
+def field():
+    axis = (np.arange(10) + 0.5) / 10
+    X = np.random.default_rng(0).uniform(0.05, 0.95, (50, 2))
+    with pm.Model() as model:
+        kappa, scale = pm.LogNormal("kappa", 1.8, 0.3), pm.LogNormal("scale", 0, 0.4)
+        surface = pmde.Field(
+            kappa**2 - laplacian,
+            pmde.Grid({"x": axis, "y": axis}),
+            noise=scale * kappa * np.sqrt(4 * np.pi),
+            mean=pm.Normal("level"),
+        )
+        surface.observe("height", X, np.zeros(50), pm.LogNormal("sigma", -1.5, 0.4))
+    return model
+
+
+CASES = {
+    "ode": lambda: {"model": oscillator()},
+    "hierarchy": lambda: {"model": hierarchy()},
+    "field": lambda: {"model": field()},
+    "wrong": lambda: {"model": oscillator(), "simulator": oscillator(output=1 + 0.1 * D)},
+}
+
+
+def false_alarms(runs=10_000, quantities=5):
+    ranks = xr.DataArray(
+        np.random.default_rng(0).random((200, runs * quantities)), dims=["replication", "quantity"]
+    )
+    p = ranks.azstats.uniformity_test(dim="replication", method="pot_c")[0].values
+    return (p.reshape(runs, quantities).min(axis=1) * quantities < 0.01).mean()
+
+
+if __name__ == "__main__":
+    IMAGES.mkdir(exist_ok=True)
+    for name in sys.argv[2:] or CASES:
+        began = time.process_time()
+        result = pmde.calibrate(**CASES[name](), folder=Path(sys.argv[1]) / name, random_seed=0)
+        print(f"{name}: {time.process_time() - began:.0f} CPU seconds\n{result}")
+        print(result.fits.diagnostics.agg({"r_hat": "max", "ess": "min", "divergences": "sum"}))
+        result.plot().savefig(IMAGES / f"calibration-{name}.png", dpi=70)
+    print(f"False alarms with uniform ranks: {false_alarms():.2%}")
