@@ -72,6 +72,16 @@ def test_a_draw_that_cannot_be_fitted_is_reported(model):
     assert f"{len(result.fits)} of 16 fits finished" in str(result)
 
 
+def test_an_error_in_simulating_fails_one_replication(model):
+    with pm.Model() as simulator:
+        pm.Poisson("y", pm.math.exp(pm.Bernoulli("huge", 0.5) * 100), shape=20)
+        pm.LogNormal("rate")
+    with pytest.warns(UserWarning, match="fits failed.*could not be simulated: lam value"):
+        result = pmde.calibrate(model, 16, simulator=simulator, **QUICK)
+    assert 0 < len(result.fits) < 16
+    assert list(result.ranks) == ["rate"]  # with no push, there is no log-likelihood
+
+
 @pytest.mark.slow
 def test_units_a_field_and_a_latent_process_in_one_model():
     labels, grid = ["$a_", "b/c"], pmde.Grid({"x": np.arange(8.0)})

@@ -288,12 +288,14 @@ def normal(y):
 
 
 @pytest.mark.slow
-def test_a_fit_that_cannot_start_says_why():
+def test_a_fit_that_cannot_start_says_why_and_leaves_no_data_behind():
     with pm.Model() as model:
         t, y = pm.Data("t", [0.0, 1.0]), pm.Data("reading", [0.0, 0.0])
         pmde.ODE(D + 1, pm.LogNormal("push")).observe("y", t, y, 0.1)
     with pytest.warns(UserWarning, match="1 of 1 fits failed.*differ in length"):
-        assert not pmde.fit_many({"a": {"t": [0, 1, 2]}}, model, **QUICK)
+        assert not pmde.fit_many({"a": {"reading": [0, 1, 2], "t": [0, 5]}}, model, **QUICK)
+    fits = pmde.fit_many({"a": {"reading": [0, 1]}}, model, **QUICK)
+    np.testing.assert_array_equal(fits["a"]["constant_data/t"], [0, 1])
 
 
 @pytest.mark.slow

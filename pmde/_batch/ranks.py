@@ -68,7 +68,7 @@ class Replicate:
 
     def __call__(self, truth: Any, rng: np.random.Generator, result: xr.DataTree) -> None:
         if isinstance(truth, Exception):
-            raise ValueError(f"The prior's draw could not be simulated: {truth}")
+            raise truth
         data = {name: np.where(np.isnan(own), own, truth[name]) for name, own in self._own.items()}
         result["observed_data"] = _dataset(data)
         result["truth"] = _dataset({name: x for name, x in truth.items() if name not in data})

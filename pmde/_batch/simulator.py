@@ -67,4 +67,4 @@ class Simulator:
                 f"{self._name} has a variable that cannot be drawn from. Replace it, {_REMEDY}."
             ) from error
         except (ValueError, ArithmeticError) as error:
-            return error
+            return ValueError(f"This draw from the prior could not be simulated: {error}")

@@ -53,9 +53,11 @@ class Swap:
     def __init__(self, model: Any, names: Iterable[str]) -> None:
         self.model, self._coords = model, dict(model.coords)
         self._lengths = {dim: int(n.eval()) for dim, n in model.dim_lengths.items()}
+        # Part of the pickle, so a worker that replaced other variables before starts afresh.
+        self._names = list(names)
         values = find_observations(model)
         #: The observed variables among `names`, with the model's own values.
-        self.observed = {name: values[name] for name in names if name in values}
+        self.observed = {name: values[name] for name in self._names if name in values}
         # Only a process in time finds its missing values as it runs.
         self._gappy: set[str] = set()
         for rv in model.observed_RVs:
@@ -73,8 +75,8 @@ class Swap:
         """Check `data`, and give the model's dimensions their lengths in it."""
         ready = {}
         lengths: dict[str, int] = {}
-        for name, value in data.items():
-            variable, missing = self.model[name], np.isnan(value)
+        for name in self._names:
+            variable, value, missing = self.model[name], data[name], np.isnan(data[name])
             if name in self.observed:
                 missing &= ~self._check_observed(name, value)
             elif value.ndim != variable.ndim:
