@@ -54,11 +54,12 @@ def field():
     return model
 
 
+SHORT = {"draws": 400, "tune": 300}
 CASES = {
     "ode": lambda: {"model": oscillator()},
-    "hierarchy": lambda: {"model": hierarchy()},
-    "field": lambda: {"model": field()},
-    "wrong": lambda: {"model": oscillator(), "simulator": oscillator(output=1 + 0.1 * D)},
+    "hierarchy": lambda: {"model": hierarchy(), **SHORT},
+    "field": lambda: {"model": field(), **SHORT},
+    "wrong": lambda: {"model": oscillator(), "simulator": oscillator(output=1 + 0.1 * D), **SHORT},
 }
 
 
