@@ -3,6 +3,9 @@
 from pmde import kernels
 from pmde._analysis.dynamics import Dynamics
 from pmde._analysis.validation import validate
+from pmde._batch.calibrate import calibrate
+from pmde._batch.calibration import Calibration
+from pmde._batch.series import fit_many
 from pmde._equations.domains import Graph, Grid
 from pmde._equations.operators import D, Operator, gradient, hessian, laplacian
 from pmde._fields.field import Field
@@ -15,6 +18,7 @@ __all__ = [
     "GMRF",
     "ODE",
     "SDE",
+    "Calibration",
     "D",
     "Dynamics",
     "Field",
@@ -24,6 +28,8 @@ __all__ = [
     "Posterior",
     "Start",
     "StateSpace",
+    "calibrate",
+    "fit_many",
     "gradient",
     "hessian",
     "kernels",

@@ -205,7 +205,7 @@ class FieldSum:
     def cov_func(self) -> pm.gp.cov.Covariance:
         """The kernel as a covariance function for `pm.gp`, differentiable in the coefficients.
 
-        It is refused with flat directions.
+        It is refused with flat directions. Its X has a column for each axis, or one for the node.
         """
         return field_covariance(self._terms)
 

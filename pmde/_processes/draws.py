@@ -194,7 +194,7 @@ class Draws:
             yield [next(results) if is_symbolic(x) else x for x in outputs]
 
     def stacker(self, outputs: Sequence[Any], units: Units) -> Callable[..., list[np.ndarray]]:
-        """A function from some draws' positions to `outputs` with a leading axis, of them or of 1."""
+        """A function from draws' positions to `outputs` with a leading axis, of them or of 1."""
         symbols = list(map(pt.as_tensor, outputs))
         inputs = self._inputs(symbols, True)
         columns = [self._column(variable, units) for variable in inputs]

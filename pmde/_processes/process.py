@@ -269,7 +269,8 @@ class Process:
     def cov_func(self) -> pm.gp.cov.Covariance:
         """The kernel as a covariance function for `pm.gp`, differentiable in the coefficients.
 
-        It is refused with diffuse states, and for a `Start` that has no `time`.
+        It is refused with diffuse states, and for a `Start` that has no `time`. Its X has a
+        column of times, and with several outputs one more for the output's number.
         """
         return time_covariance(self._terms, self._time_unit)
 

@@ -1,7 +1,7 @@
 """One posterior path for each of many sets of coefficients, on covariances.
 
 Shift every noise and every error by a draw of itself. The posterior mean of that perturbed problem
-is an exact draw from the original one, and a mean needs no factor of any covariance but the noise's.
+is an exact draw from the original one, and needs a factor of no covariance but the noise's.
 """
 
 from typing import NamedTuple
