@@ -10,10 +10,12 @@ import pymc as pm
 import pytest
 from families import FAMILIES, dense_laplace
 from oracle import as_draws, as_point, assert_close, assert_gradient, free, value_and_gradient
-from scipy import integrate, special, stats
+from pytensor import Mode
+from scipy import integrate, interpolate, special, stats
 
 from pmde import ODE, D, Field, Graph, Grid, Start, StateSpace, gradient, laplacian
 
+REWRITTEN = Mode("py", "fast_run").excluding("fusion")
 T = np.arange(12.0)
 COUNTS = np.array([0, 1, 3, 2, np.nan, 7, 4, 0, 1, 2, 0, 5])
 EXPOSURE = np.linspace(0.5, 2, 12)
@@ -42,6 +44,7 @@ def ar1(sd):
     return StateSpace(0.9, sd * (1 - 0.9**2) ** 0.5)
 
 
+@pytest.mark.slow
 def test_polio(reference):
     data, modes = reference("polio.csv"), reference("polio_modes.csv")["u_mode"]
     t = data["t"].to_numpy()
@@ -68,6 +71,7 @@ def test_polio(reference):
         np.testing.assert_allclose(found[name], value, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["time, flat", "field, flat"])
 def test_compiled_density_is_repeatable_and_survives_any_proposal(kind):
     with pm.Model() as model:
@@ -116,38 +120,41 @@ def filtered_evidence(y, sd):
     return total
 
 
-def test_correction_removes_the_bias_on_binary_data(binary):
-    t, y = (x[:100] for x in binary)
+GRID = np.linspace(0.02, 8, 200)
+
+
+def laplace_draws(t, y, count, rng):
+    """A fit with a half-normal prior on the sd, and independent draws of that by quadrature."""
     with pm.Model():
         fit = ar1(pm.HalfNormal("sd", 2)).observe("y", t, y, likelihood=bernoulli)
-        idata = pm.sample(4000, chains=2, cores=1, random_seed=0, progressbar=False)
-    grid = np.linspace(0.01, 8, 200)
-    weights = special.softmax(
-        [filtered_evidence(y, sd) for sd in grid] + stats.norm.logpdf(grid, 0, 2)
-    )
-    mean = weights @ grid
-    spread = np.sqrt(weights @ (grid - mean) ** 2)
-    corrected = fit.correct(None, idata, random_seed=0)
-    print(
-        mean,
-        spread,
-        idata.posterior["sd"].mean(),
-        corrected.posterior["sd"].mean(),
-        corrected.importance,
-    )
+    fine = np.linspace(GRID[0], GRID[-1], 4000)
+    evidence = fit.log_marginal_likelihood(az.from_dict({"posterior": {"sd": GRID[None]}}))[0]
+    density = interpolate.CubicSpline(GRID, evidence)(fine) + stats.norm.logpdf(fine, 0, 2)
+    sd = rng.choice(fine, (4, count // 4), p=special.softmax(density))
+    return fit, az.from_dict({"posterior": {"sd": sd}})
+
+
+@pytest.mark.slow
+def test_correction_removes_the_bias_on_binary_data(binary):
+    (t, y), rng = (x[:100] for x in binary), np.random.default_rng(0)
+    fit, idata = laplace_draws(t, y, 8000, rng)
+    evidence = [filtered_evidence(y, sd) for sd in GRID]
+    weights = special.softmax(evidence + stats.norm.logpdf(GRID, 0, 2))
+    mean = weights @ GRID
+    spread = np.sqrt(weights @ (GRID - mean) ** 2)
+    corrected = fit.correct(None, idata, random_seed=rng)
+    assert idata.posterior["sd"].mean() < mean - 0.3 * spread
     assert corrected.importance["pareto_k"] < 0.7
     assert abs(corrected.posterior["sd"].mean() - mean) < 0.1 * spread
-    assert corrected.predictions["paths"].shape == (2, 4000, 100)
+    assert corrected.predictions["paths"].shape == (4, 2000, 100)
     assert "sd" in az.summary(corrected).index
 
 
+@pytest.mark.slow
 def test_correction_warns_when_it_cannot_succeed(binary):
-    with pm.Model():
-        fit = ar1(pm.HalfNormal("sd", 2)).observe("y", *binary, likelihood=bernoulli)
-        idata = pm.sample(500, tune=300, chains=2, cores=1, random_seed=0, progressbar=False)
+    fit, idata = laplace_draws(*binary, 1000, rng := np.random.default_rng(0))
     with pytest.warns(UserWarning, match="Pareto k .* prior"):
-        corrected = fit.correct([0], idata, random_seed=0)
-    print(corrected.importance)
+        corrected = fit.correct([0], idata, random_seed=rng)
     assert corrected.importance["pareto_k"] > 0.7
 
 
@@ -202,7 +209,8 @@ def test_leave_one_out(kind):
     assert ((upper - density <= pit) & (pit <= upper)).all()
 
 
-@pytest.mark.parametrize("kind", PROCESSES)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["time", "time, flat", "field, flat"])
 def test_predictive_sampling_and_conditionals(kind):
     at = [3, 4, 11]
     with pm.Model():
@@ -303,7 +311,9 @@ def test_no_exposure_is_no_reading():
             v = free(point := as_point(b=0.2))
             likelihood = lambda f, v=v: exposed(f + v["b"], exposure)  # noqa: E731
             ODE(D + 0.5, 1).observe("y", T, counts, likelihood=likelihood)
-        results.append(np.hstack(value_and_gradient(model, compiled=True)(point)))
+        results.append(
+            np.hstack(model.compile_fn([model.logp(), model.dlogp()], mode=REWRITTEN)(point))
+        )
     assert_close(*results)
     assert np.isfinite(results).all()
 

@@ -43,29 +43,6 @@ def gram(*arrays: Any) -> Any:
     return products.gram(_UNSIZED, *arrays)[0] if module(*arrays) is np else Gram(_UNSIZED)(*arrays)
 
 
-class _Held(KernelOp):
-    kernel = products.held
-    results = "f1"
-
-    def infer_shape(self, node: Any, shapes: Any) -> Any:
-        return shapes
-
-    def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[False]]
-
-    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Any) -> Any:
-        return [disconnected_type()]
-
-
-def held(x: Any) -> Any:
-    """A vector's value, with no gradient.
-
-    PyTensor's `disconnected_grad` does not survive the rewrites that PyMC makes before it
-    differentiates.
-    """
-    return x if module(x) is np else _Held(_UNSIZED)(x)
-
-
 class _SampledProduct(KernelOp):
     kernel = products.sampled_product
     results = "f1"

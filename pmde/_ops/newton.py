@@ -14,7 +14,6 @@ from pytensor.link.numba.dispatch.basic import (
     numba_funcify_ensure_cache,
     numba_njit,
     register_funcify_and_cache_key,
-    register_funcify_default_op_cache_key,
 )
 
 from pmde._solvers.jit import fingerprint
@@ -61,24 +60,6 @@ class Newton(Op):
             outputs[0][0], outputs[1][0] = self._search(*inputs)
 
 
-class Held(Op):
-    """The identity, with no gradient. nutpie strips PyTensor's own before differentiating."""
-
-    __props__ = ()
-
-    def make_node(self, x: Any) -> Any:
-        return Apply(self, [x], [x.type()])
-
-    def infer_shape(self, node: Any, shapes: Any) -> Any:
-        return shapes
-
-    def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[False]]
-
-    def perform(self, node: Any, inputs: Sequence[np.ndarray], outputs: Any) -> None:
-        outputs[0][0] = inputs[0].copy()
-
-
 def find_mode(y: Any, terms: Graph, solve: Graph) -> tuple[Any, Any]:
     """The status and result of `pmde._solvers.newton.search.searcher`, as variables.
 
@@ -103,11 +84,3 @@ def _compile(op: Newton, node: Any, **kwargs: Any) -> tuple[Any, str | None]:
     version = fingerprint(Path(__file__).parent, Path(search.__file__).parent)
     key = None if None in keys else sha256(f"{version}{keys}".encode()).hexdigest()
     return numba_njit(search.searcher(*functions), fastmath=False, error_model="numpy"), key
-
-
-@register_funcify_default_op_cache_key(Held)
-def _copy(op: Held, node: Any, **kwargs: Any) -> Any:
-    def held(x: np.ndarray) -> np.ndarray:
-        return x.copy()
-
-    return numba_njit(held)

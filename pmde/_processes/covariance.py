@@ -12,7 +12,8 @@ from pytensor.raise_op import CheckAndRaise
 
 from pmde._equations.values import is_symbolic, list_rows, to_array, to_floats
 from pmde._ops.arrays import join, module, scatter
-from pmde._ops.covariance import gram, held
+from pmde._ops.covariance import gram
+from pmde._ops.held import held
 from pmde._processes.binding import shared_hold
 from pmde._processes.blocks import pack
 from pmde._processes.clock import Clock, read_times
@@ -181,7 +182,7 @@ class TimeCovariance(Covariance):
         if not any(term.has_start for term in self._terms):
             L = self._stationary_factor()
             return C @ L @ L.T
-        xp, fixed = module(t), held(leads.ravel()).reshape(leads.shape)
+        xp, fixed = module(t), held(leads)
         L = self._moves(xp.arange(t.shape[0] + 1), xp.zeros(t.shape), fixed)[1]
 
         def times_covariance(x: Any) -> Any:

@@ -29,3 +29,9 @@ def seconds_per_call(calls, rounds=40):
                 call()
                 times[name].append(time.perf_counter() - start)
     return {name: np.median(values) for name, values in times.items()}
+
+
+def table(header, rows):
+    """A table in Markdown."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)

@@ -14,7 +14,8 @@ import pytensor.tensor as pt
 from pytensor.graph import vectorize_graph
 
 from pmde._equations.values import INTERPRETED, list_rows
-from pmde._ops.newton import Held, find_mode
+from pmde._ops.held import held
+from pmde._ops.newton import find_mode
 from pmde._processes.draws import Draws, freeze
 from pmde._processes.laplace.family import Family
 from pmde._processes.units import Units
@@ -53,12 +54,12 @@ def approximate(
         ([f], [pt.stack(family.terms(f, y, parameters)[:3])]),
         ([c, g, w], [total, mean + offset]),
     )
-    c = Held()(mode - offset)
+    c = held(mode - offset)
     value, g, w, third = family.terms(c + offset, y, parameters)
     total, mean, variance = tilt(c, g, w, True)
     # The mean is one more Newton step from c. So the last term is nothing, but its gradient is the
     # mode's movement times the slope of the log determinant.
-    density = value.sum() + total + (Held()(variance * third / 2) * (mean - c)).sum()
+    density = value.sum() + total + (held(variance * third / 2) * (mean - c)).sum()
     status = pt.where(pt.eq(status, FOUND) & ~(abs(density) < np.inf), SINGULAR, status)
     density = pt.where(pt.eq(status, FOUND), density, -np.inf)
     return Sites(status, density, c, g, w, value, variance, offset)

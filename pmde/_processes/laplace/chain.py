@@ -16,7 +16,7 @@ from pmde._processes.laplace.approximation import Laplace, Sites, Tilt, approxim
 from pmde._processes.laplace.family import Family
 from pmde._solvers.chain.paths import transitions
 from pmde._solvers.chain.sites import tilt
-from pmde._solvers.chain.system import Layout
+from pmde._solvers.chain.system import OVERFLOW, Layout
 
 
 def _arguments(
@@ -108,8 +108,8 @@ class SiteFit(Fit):
             return _prior(system.at(values), layout, offset, len(layout.order))
 
         def explain(note: str, values: np.ndarray, _: np.ndarray) -> None:
-            report = transitions(system.shape, *system.at(values).arguments(layout))[0]
-            problem.check_status(*report, note)
+            status, unit = transitions(system.shape, *system.at(values).arguments(layout))[0]
+            problem.check_status(status, unit, note)
 
         own = problem.system.values, fit.readings.offset
         laplace = Laplace(family, fit.readings.y, own, prior, explain, problem.rows.units)
@@ -142,14 +142,14 @@ class SiteFit(Fit):
                 "it with loo_pit."
             )
         system = case.system
-        report, moves = transitions(system.shape, *system.arguments(layout))
-        self.problem.check_status(*report, case.note)
+        (status, unit), moves = transitions(system.shape, *system.arguments(layout))
+        self.problem.check_status(status, unit, case.note)
         normals = rng.standard_normal((paths, len(moves), system.shape.n)) if paths else None
         sites = self._padded_sites(case.laplace[0])
         arguments = _arguments(system, layout, moves, sites, [moments, moments], normals)
         total, _, _, factors, states, *_ = tilt(system.shape, *arguments)
         if not np.isfinite(total[0]):
-            self.problem.check_status(-1, 0, case.note)
+            self.problem.check_status(OVERFLOW, 0, case.note)
         return None, None, factors, states
 
     def draw(self, z: Any, flat: Any) -> Any:

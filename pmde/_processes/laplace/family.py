@@ -105,7 +105,8 @@ class Family:
         A missing entry thus repeats a present one. Masking it afterwards would not do alone, as a
         NaN would still reach the gradient.
         """
-        varying, changed = {self._f, self._y}, {}
+        varying = {self._f, self._y}
+        changed: dict[Any, Any] = {}
         for node in toposort([graph]):
             if varying.intersection(node.inputs):
                 inputs = [changed.get(x, x) for x in node.inputs]
@@ -151,10 +152,12 @@ class Family:
         """`graphs` for an f and y that are flat, or have the axes of the readings."""
         present, shape = ~pt.isnan(y.ravel()), (-1, *self.shape[1:]) if y.ndim == 1 else y.shape
         source = pt.where(present, pt.arange(y.size), pt.argmax(present))
-        given = [x.ravel()[source] if self._gaps else x for x in (f, y)]
+        given = [x.ravel()[source] for x in (f, y)]
+        if not self._gaps:  # but new data may bring some
+            given = [f, pt.where(present, y.ravel(), y.ravel()[pt.argmax(present)])]
         new = [*(x.reshape(shape) for x in (*given, source)), *parameters]
         results = _substitute(graphs, [self._f, self._y, self._source, *self._inner], new)
-        return [pt.where(present, x.ravel(), 0.0) if self._gaps else x.ravel() for x in results]
+        return [pt.where(present, x.ravel(), 0.0) for x in results]
 
     def log_density(self, f: Any, y: Any, parameters: Sequence[Any]) -> Any:
         """Each reading's log likelihood ℓ; 0 if it is missing."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from pmde._solvers.chain.anchors import Anchors, look_up, look_up_reverse
 from pmde._solvers.chain.record import Record, carry, has_settled, mirror, start_reverse
+from pmde._solvers.chain.settled import coast_back, is_plain
 from pmde._solvers.chain.steps import Stepper
 from pmde._solvers.chain.system import Layout, Shape, drive, extent
 from pmde._solvers.jit import apart, inline
@@ -90,9 +91,20 @@ def adjoint(
     first, last = layout.bounds[unit], layout.bounds[unit + 1] - 1
     assign(smoothed, view(record.means, last - first + 1, n, c))
     fresh, steady, h = True, False, 0.0
-    for i in range(last, first - 1, -1):
+    i = last
+    while i >= first:
         row, entry = natural(layout.order[natural(i)]), natural(i - first + 1)
         slot, earlier = record.slots[entry], record.slots[entry - 1]
+        if steady and slot == earlier and is_plain(shape, sigma) and not len(precision):
+            known, moving = (step, outputs), (r, smoothed, gstep, goutputs)
+            count, squares = coast_back(
+                shape, stepper.blocks, layout, record, (i, entry), known, moving, gy
+            )
+            add(at(gstep, 0, 0, n, 2 * n), float(count), step_terms)
+            add(at(goutputs, 0, 0, 1, n), float(count), read_terms)
+            gshared[0, 0] += squares - count * read_terms[0, n]
+            i -= count
+            continue
         if fresh:
             h = -1.0 if i == first else layout.steps[i]
             look_up(shape, stepper, anchors, layout.leads, unit, h, step, work)
@@ -156,6 +168,7 @@ def adjoint(
         if fresh:
             look_up_reverse(shape, stepper, anchors, h, gstep, work)
             clear(gstep)
+        i -= 1
 
     clear(before)
     add_product(before, 0.5, r, r.T)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmde._solvers.chain.steps import Stepper, advance, discretise, discretise_reverse, retreat
-from pmde._solvers.chain.system import KIND, OK, STEP, WHITE, ZERO, Layout, Shape, extent
+from pmde._solvers.chain.system import KIND, OK, STEP, WHITE, ZERO, Shape, extent
 from pmde._solvers.jit import allocating, inline, inner
 from pmde._solvers.small import (
     add,
@@ -51,12 +51,9 @@ def _terms(w: int) -> int:
 
 
 @allocating
-def new_anchors(shape: Shape, stepper: Stepper, layout: Layout, sets: int) -> Anchors:
+def new_anchors(shape: Shape, stepper: Stepper, sets: int) -> Anchors:
     """Allocate as many anchors as repay their cost, for each of `sets` sets of coefficients."""
-    changes, w = 0, 0
-    for i in range(1, len(layout.steps)):
-        changes += layout.steps[i] != layout.steps[i - 1]
-    room = min(MOST, changes // (REPAID * sets))
+    room, w = min(MOST, stepper.changes // (REPAID * sets)), 0
     if shape.hold == STEP or (shape.k > 0 and shape.hold != ZERO):
         room = 0
     for b in range(len(stepper.blocks)):

@@ -12,6 +12,7 @@ from pmde._solvers.chain.record import (
     predict_mean,
     residual,
 )
+from pmde._solvers.chain.settled import coast, is_plain
 from pmde._solvers.chain.steps import Stepper
 from pmde._solvers.chain.system import IMPRECISE, OK, Layout, Shape, extent
 from pmde._solvers.jit import apart, inline
@@ -119,7 +120,8 @@ def covariance_filter(
     clear(peak)
 
     first, slot, current, steady = layout.bounds[unit], 0, np.nan, False
-    for i in range(first, layout.bounds[unit + 1]):
+    i, end = first, layout.bounds[unit + 1]
+    while i < end:
         row, entry = natural(layout.order[natural(i)]), natural(i - first + 1)
         h = -1.0 if i == first else layout.steps[i]
         if h != current:
@@ -158,4 +160,8 @@ def covariance_filter(
             assign(at(view(record.residuals, entry, p, c), o, 0, 1, c), v)
         assign(view(record.means, entry, n, c), mean)
         record.slots[entry] = slot
+        if steady and errors[0, 0] >= 0 and is_plain(shape, sigma):
+            known = step, outputs, gains
+            i += coast(shape, stepper.blocks, layout, y, record, (i, entry, end), known, mean)
+        i += 1
     return OK

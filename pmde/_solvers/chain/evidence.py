@@ -4,8 +4,8 @@ import numpy as np
 
 from pmde._solvers.chain.record import Record
 from pmde._solvers.chain.system import OK, OVERFLOW, UNPINNED, Shape
-from pmde._solvers.jit import inline, inner
-from pmde._solvers.small import assign, clear, local, multiply, view
+from pmde._solvers.jit import apart, inline
+from pmde._solvers.small import assign, clear, local, multiply, natural, view
 
 # A flat direction is unseen if less than this share of its information is its own.
 UNSEEN = 1e-22
@@ -58,7 +58,7 @@ def _centre(shape: Shape, record: Record, rows: int, U: np.ndarray) -> None:
         multiply(view(record.residuals, entry, p, c), residuals, T)
 
 
-@inner
+@apart
 def evidence(shape: Shape, record: Record, rows: int, ahead: np.ndarray) -> tuple[int, float]:
     """Return a status and the log density, and centre the record on the posterior of β.
 
@@ -71,7 +71,7 @@ def evidence(shape: Shape, record: Record, rows: int, ahead: np.ndarray) -> tupl
     clear(total)
     squares, logs, product, count = 0.0, 0.0, 1.0, 0
     for entry in range(1, rows + 1):
-        gains = view(record.gains, record.slots[entry], p, n + 1)
+        gains = view(record.gains, record.slots[natural(entry)], p, n + 1)
         residuals = view(record.residuals, entry, p, c)
         for o in range(p):
             weight = gains[o, n]

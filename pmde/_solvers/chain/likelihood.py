@@ -90,7 +90,7 @@ def likelihood(
     layout = Layout(order, bounds, steps, leads, inputs)
     check_sizes(values, layout, y, sigma)
     stepper, record = new_stepper(shape, blocks, layout), new_record(shape, layout)
-    anchors = new_anchors(shape, stepper, layout, len(values))
+    anchors = new_anchors(shape, stepper, len(values))
     gvalues, gy, gsigma = np.zeros(values.shape), np.empty(y.shape), np.zeros(sigma.shape)
     precision, nothing = np.empty((len(y) * leave_one_out[0], y.shape[1])), np.empty((0, 0))
     total, status, shared = 0.0, np.full(1, OK), len(values) == 1

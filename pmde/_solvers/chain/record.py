@@ -33,12 +33,15 @@ def new_record(shape: Shape, layout: Layout) -> Record:
     n, p, c, entries = shape.n, shape.p, shape.d + 1, 1
     for unit in range(len(layout.bounds) - 1):
         entries = max(entries, layout.bounds[unit + 1] - layout.bounds[unit] + 1)
+    # One block, which malloc keeps between calls. It would hand several back, to be paged in anew.
+    a, b, d = entries * n * c, entries * (n + p) * c, entries * ((n + p) * c + n * n)
+    store = np.empty(d + entries * p * (n + 1))
     return Record(
-        np.empty((entries, n * c)),
-        np.empty((entries, p * c)),
+        store[:a].reshape((entries, n * c)),
+        store[a:b].reshape((entries, p * c)),
         np.empty(entries, np.int64),
-        np.empty((entries, n * n)),
-        np.empty((entries, p * (n + 1))),
+        store[b:d].reshape((entries, n * n)),
+        store[d:].reshape((entries, p * (n + 1))),
         np.ones((c, c)),
         np.empty((21, (2 * n + p + 2 * shape.k + 1) * (2 * n + c + 2 * shape.k + 1))),
     )

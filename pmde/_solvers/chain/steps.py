@@ -64,6 +64,7 @@ class Stepper(NamedTuple):
     work: np.ndarray
     stride: int  # rows of `series` for each block
     longest: float
+    changes: int  # how often the step differs from the one before
 
 
 @allocating
@@ -74,9 +75,10 @@ def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
         w = max(w, blocks[b, SIZE])
         for unit in range(len(layout.leads)):
             longest = max(longest, layout.leads[unit, b])
+    changes, previous = 0, 0.0
     for h in layout.steps:
-        if h > longest:
-            longest = h
+        if h != previous:
+            longest, changes, previous = max(longest, h), changes + 1, h
     size, stride = 2 * w * (w + shape.k), _terms(shape, w, 1.0)
     rows, columns = shape.n + shape.p, theta_columns(shape)
     return Stepper(
@@ -93,6 +95,7 @@ def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
         np.empty((4, size)),
         stride,
         longest if longest > 0 else 1.0,
+        changes,
     )
 
 

@@ -109,9 +109,3 @@ def sampled_product(
         for a in range(len(rows)):
             entries[a] += left[k, rows[a]] * right[k, columns[a]]
     return (entries,)
-
-
-@kernel("f1")
-def held(_: Unsized, x: np.ndarray) -> tuple[np.ndarray]:
-    """Return a copy."""
-    return (x.copy(),)

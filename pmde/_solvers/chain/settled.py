@@ -1,0 +1,101 @@
+"""Tight loops over a stretch whose covariances have settled, so that only the means move.
+
+They serve the commonest long record: one output with one sigma, no inputs and no flat directions.
+"""
+
+import numpy as np
+
+from pmde._solvers.chain.record import Record
+from pmde._solvers.chain.system import Layout, Shape, extent
+from pmde._solvers.jit import inline
+from pmde._solvers.small import add, add_product, assign, local, multiply, natural, view
+from pmde._solvers.small import window as at
+
+
+@inline
+def is_plain(shape: Shape, sigma: np.ndarray) -> bool:
+    """Whether these loops apply."""
+    return shape.p == 1 and shape.k == 0 and shape.d == 0 and len(sigma) == 1
+
+
+@inline
+def coast(
+    shape: Shape,
+    blocks: np.ndarray,
+    layout: Layout,
+    y: np.ndarray,
+    record: Record,
+    span: tuple[int, int, int],
+    known: tuple[np.ndarray, ...],
+    mean: np.ndarray,
+) -> int:
+    """Filter the rows that repeat the latest one's step and have a reading; returns how many.
+
+    `span` is that row's position and entry, and the unit's end. It uses rows 18 and 19 of `work`.
+    """
+    n, (i, entry, end), (step, outputs, gain) = shape.n, span, known
+    before, CA = local(shape, record.work, 18, n, 1), local(shape, record.work, 19, 1, n)
+    multiply(CA, at(outputs, 0, 0, 1, n), at(step, 0, 0, n, n))
+    h, slot, count = layout.steps[i], record.slots[entry], 0
+    for later in range(i + 1, end):
+        v = y[natural(layout.order[natural(later)]), 0] - outputs[0, n]
+        if layout.steps[later] != h or np.isnan(v):
+            break
+        assign(before, mean)
+        for j in range(n):
+            v -= CA[0, j] * before[j, 0]
+        for b in range(shape.blocks):
+            lo, w = extent(shape, blocks, b)
+            multiply(at(mean, lo, 0, w, 1), at(step, lo, lo, w, w), at(before, lo, 0, w, 1))
+        add(mean, v, at(gain, 0, 0, 1, n).T)
+        count += 1
+        now = natural(entry + count)
+        view(record.residuals, 0, 1, now + 1)[0, now], record.slots[now] = v, slot
+        assign(at(view(record.means, 0, now + 1, n), now, 0, 1, n), mean.T)
+    return count
+
+
+@inline
+def coast_back(
+    shape: Shape,
+    blocks: np.ndarray,
+    layout: Layout,
+    record: Record,
+    span: tuple[int, int],
+    known: tuple[np.ndarray, ...],
+    moving: tuple[np.ndarray, ...],
+    gy: np.ndarray,
+) -> tuple[int, float]:
+    """The adjoint's work on r, for the rows that share their slot with the row before.
+
+    `span` is the first such row's position and entry. N's part of the gradient is the same at each,
+    and is left to the caller. Returns their number and Σu². It uses rows 17 to 19 of `work`.
+    """
+    n, (i, entry), (step, outputs), (r, smoothed, gstep, goutputs) = shape.n, span, known, moving
+    slot, count, squares = record.slots[entry], 0, 0.0
+    gain, ahead = local(shape, record.work, 17, 1, n + 1), local(shape, record.work, 18, n, 1)
+    P = local(shape, record.work, 19, n, n)
+    assign(gain, view(record.gains, slot, 1, n + 1))
+    assign(P, view(record.covariances, slot, n, n))
+    means, residuals = view(record.means, 0, entry, n), view(record.residuals, 0, 1, entry + 1)
+    while record.slots[natural(entry - count - 1)] == slot:
+        u = gain[0, n] * residuals[0, natural(entry - count)]
+        for j in range(n):
+            u -= gain[0, j] * r[j, 0]
+        assign(ahead, r)
+        add(ahead, u, at(outputs, 0, 0, 1, n).T)
+        add(at(goutputs, 0, 0, 1, n), u, smoothed.T)
+        goutputs[0, n] += u
+        view(gy, 0, 1, len(gy))[0, natural(layout.order[natural(i - count)])] = -u
+        count, squares = count + 1, squares + u * u
+        for b in range(shape.blocks):
+            lo, w = extent(shape, blocks, b)
+            multiply(at(r, lo, 0, w, 1), at(step, lo, lo, w, w).T, at(ahead, lo, 0, w, 1))
+        assign(smoothed, at(means, entry - count, 0, 1, n).T)
+        add_product(smoothed, 1.0, P, r)
+        for b in range(shape.blocks):
+            lo, w = extent(shape, blocks, b)
+            part = at(ahead, lo, 0, w, 1)
+            add_product(at(gstep, lo, lo, w, w), 1.0, part, at(smoothed, lo, 0, w, 1).T)
+            add_product(at(gstep, lo, n + lo, w, w), 0.5, part, part.T)
+    return count, squares
