@@ -1,11 +1,13 @@
-"""The manual's code runs as it stands, with fewer draws."""
+"""The manual's code and the examples run as they stand, with fewer draws."""
 
 import re
-from functools import partial
+import runpy
 from pathlib import Path
 
 import pymc as pm
 import pytest
+
+import pmde
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -15,11 +17,31 @@ PAGES = {
 }
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_code_blocks(page, monkeypatch, tmp_path):
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _reduced(monkeypatch, tmp_path):
+    def sample(*_, original=pm.sample, **options):
+        return original(100, **{**options, "tune": 100, "chains": 2, "random_seed": 0})
+
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(pm, "sample", partial(pm.sample, 100, tune=100, random_seed=0))
+    monkeypatch.setattr(pm, "sample", sample)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_code_blocks(page):
     names = {}
     for block in PAGES[page]:
         exec(compile(block, page, "exec"), names)
-    assert "idata" not in names or names["idata"].posterior.sizes["draw"] == 100
+    assert names["pmde"] is pmde
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(script, monkeypatch, tmp_path):
+    def calibrate(model, _, original=pmde.calibrate, **options):
+        return original(model, 4, **options)
+
+    monkeypatch.setattr(pmde, "calibrate", calibrate)
+    runpy.run_path(script, run_name="__main__")
+    assert list(tmp_path.glob(f"{script.stem}*.png"))

@@ -1,1 +1,1 @@
-"""What a fitted equation means."""
+"""What an equation means: its dynamics, its kernel, and checks against the closed form."""

@@ -172,7 +172,7 @@ def covariance(R: Any, null_space: Any = None) -> np.ndarray:
 class BasisFit(NamedTuple):
     """The result of `fit_basis`."""
 
-    coefficients: np.ndarray
+    coefficients: np.ndarray  #: of the basis functions
     values: np.ndarray  #: at all the points of the domain
 
 

@@ -169,6 +169,7 @@ class Product(Expression):
         return f"{self.left!r} * {self.right!r}"
 
 
+#: The derivative in time, or with an axis's name, as in ``D["x"]``, along a grid.
 D = Derivative()
 #: Negative semi-definite, on a grid and on a graph.
 laplacian = Named("laplacian")

@@ -42,5 +42,4 @@ def measure():
         np.testing.assert_allclose(calls["pmde"]()[0], calls["celerite2"]()[0], rtol=1e-9)
         ours, theirs = (x / ROWS * 1e9 for x in seconds_per_call(calls).values())
         rows.append([count, name, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}×"])
-        print(rows[-1])
     return table(["Oscillators", "Readings", "pmde, ns a point", "celerite2", "Speed-up"], rows)

@@ -4,15 +4,20 @@ A mean has 1 + d columns: it is column 0 plus the other columns times β, the un
 values of the diffuse states. `evidence` then integrates β out.
 """
 
+import sys
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
 from pmde._solvers.chain.steps import Stepper, discretise
 from pmde._solvers.chain.system import FLAT, OK, STEP, Layout, Shape, drive, extent
 from pmde._solvers.jit import allocating, inline, inner
 from pmde._solvers.small import add_product, assign, clear, local, multiply, view
 from pmde._solvers.small import window as at
+
+_LINUX = sys.platform == "linux"
+_madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
 
 class Record(NamedTuple):
@@ -36,6 +41,8 @@ def new_record(shape: Shape, layout: Layout) -> Record:
     # One block, which malloc keeps between calls. It would hand several back, to be paged in anew.
     a, b, d = entries * n * c, entries * (n + p) * c, entries * ((n + p) * c + n * n)
     store = np.empty(d + entries * p * (n + 1))
+    if _LINUX and store.nbytes > 2**24:  # huge pages, as NumPy asks for, are far cheaper to page in
+        _madvise((np.int64(store.ctypes.data) + 4095) & -4096, store.nbytes - 4096, 14)
     return Record(
         store[:a].reshape((entries, n * c)),
         store[a:b].reshape((entries, p * c)),

@@ -8,7 +8,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
-from timing import compiled, seconds_per_call
+from timing import compiled, seconds_per_call, table
 
 from pmde import ODE, SDE, D, Start
 
@@ -31,7 +31,7 @@ def fleet(units, rows):
     return model
 
 
-def anomia(table):
+def anomia(panel):
     """The two-state model of Voelkle et al. (2012), with both states read exactly."""
     with pm.Model() as model:
         own, cross = pm.HalfNormal("own", 1, shape=2), pm.Normal("cross", 0, 0.3, shape=2)
@@ -42,28 +42,30 @@ def anomia(table):
             pm.Normal("mean", 2.5, 1, shape=2),
         )
         process = SDE([[-own[0], cross[0]], [cross[1], -own[1]]], noise, start=start, mean=mean)
-        process.observe("y", table.time, table[["anomia", "authoritarianism"]], 0, unit=table.id)
+        process.observe("y", panel.time, panel[["anomia", "authoritarianism"]], 0, unit=panel.id)
     return model
 
 
-def sample(name, model):
+def sample(model):
     start = time.perf_counter()
     idata = pm.sample(model=model, cores=2, random_seed=0, progressbar=False)
     seconds = time.perf_counter() - start
     population = [rv.name for rv in model.free_RVs if not rv.name.endswith("_each")]
     summary = az.summary(idata, var_names=population, round_to="none")
-    print(
-        f"{name}: {seconds:.0f} s, ESS ≥ {summary.ess_bulk.min():.0f}, R-hat ≤ "
-        f"{summary.r_hat.max():.3f}"
-    )
+    return f"{seconds:.0f} s; bulk ESS ≥ {summary.ess_bulk.min():.0f}, R-hat ≤ {summary.r_hat.max():.3f}"
 
 
-many, one = seconds_per_call(
-    {"many": compiled(fleet(1000, 100)), "one": compiled(fleet(1, 100_000))}
-).values()
-print(
-    f"1,000 × 100 points: {many * 1e3:.1f} ms; 1 × 100,000: {one * 1e3:.1f} ms; {many / one:.2f}×"
-)
-sample("200 oscillators × 100 points", fleet(200, 100))
-if folder := os.environ.get("PMDE_REFERENCE_DATA"):
-    sample("anomauth", anomia(pd.read_csv(Path(folder) / "anomauth.csv")))
+def measure():
+    calls = {"many": compiled(fleet(1000, 100)), "one": compiled(fleet(1, 100_000))}
+    many, one = (f"{x * 1e3:.0f} ms" for x in seconds_per_call(calls).values())
+    rows = [
+        ["Log density and gradient, 1,000 oscillators × 100 readings, each its own", many],
+        ["The same for one series of 100,000 readings", one],
+        ["Sampling a hierarchy of 200 oscillators × 100 readings", sample(fleet(200, 100))],
+    ]
+    if folder := os.environ.get("PMDE_REFERENCE_DATA"):
+        result = sample(anomia(pd.read_csv(Path(folder) / "anomauth.csv")))
+        rows.append(
+            ["Sampling 2,722 people, two outputs, five waves (Voelkle et al., 2012)", result]
+        )
+    return table(["Work", "Result"], rows)

@@ -1,0 +1,66 @@
+"""Effective samples a second, with the process integrated out and with it sampled."""
+
+import os
+import time
+from pathlib import Path
+
+import arviz as az
+import numpy as np
+import nutpie
+import pandas as pd
+import pymc as pm
+from timing import table
+
+from pmde import Field, Graph, StateSpace, gradient
+
+
+def read(name):
+    return pd.read_csv(Path(os.environ["PMDE_REFERENCE_DATA"]) / name)
+
+
+def poisson(f):
+    return pm.Poisson.dist(pm.math.exp(f))
+
+
+def polio(route):
+    t, y = read("polio.csv")[["t", "cases"]].to_numpy().T
+    waves = [wave(2 * np.pi * t / period) for period in (12, 6) for wave in (np.cos, np.sin)]
+    with pm.Model() as model:
+        offset = np.column_stack([t * 0 + 1, t / 1000, *waves]) @ pm.Normal("b", 0, 10, shape=6)
+        process = StateSpace(pm.Uniform("coefficient", -1, 1), pm.HalfNormal("sd"))
+        if route == "`likelihood`":
+            process.observe("y", t, y, likelihood=poisson, offset=offset)
+        else:
+            pm.Poisson("y", pm.math.exp(process.prior("f", t) + offset), observed=y)
+    return model, ["b", "coefficient", "sd"]
+
+
+def new_york(route):
+    tracts, (i, j) = read("nyc_injuries.csv"), read("nyc_edges.csv").to_numpy().T - 1
+    y, size = tracts["events"].to_numpy(), len(tracts)
+    with pm.Model() as model:
+        sd, offset = (
+            pm.HalfNormal("sd"),
+            pm.Normal("level", 0, 10) + np.log(tracts["exposure"].values),
+        )
+        if route == "`likelihood`":
+            field = Field(gradient, Graph.from_edges(i, j, nodes=range(size)), sd, null="zero")
+            field.observe("y", None, y, likelihood=poisson, offset=offset)
+        else:
+            W = np.zeros((size, size), int)
+            W[i, j] = W[j, i] = 1
+            pm.Poisson("y", pm.math.exp(sd * pm.ICAR("f", W) + offset), observed=y)
+    return model, ["level", "sd"]
+
+
+def measure():
+    rows = []
+    for name, build, rival in [("Polio", polio, "`prior`"), ("New York", new_york, "`pm.ICAR`")]:
+        for route in ("`likelihood`", rival):
+            model, names = build(route)
+            ready, start = nutpie.compile_pymc_model(model), time.perf_counter()
+            idata = nutpie.sample(ready, chains=2, cores=2, seed=0, progress_bar=False)
+            seconds = time.perf_counter() - start
+            ess = az.summary(idata, var_names=names, round_to="none")["ess_bulk"].min()
+            rows.append([name, route, f"{seconds:.1f}", f"{ess:.0f}", f"{ess / seconds:.1f}"])
+    return table(["Data", "Route", "Seconds", "Least ESS", "ESS a second"], rows)
