@@ -371,3 +371,12 @@ def test_methods_that_do_not_apply_say_so():
         fit.correct(draws=10)
     with pytest.raises(ValueError, match="nothing to correct"):
         ODE(D, 1).condition(T, COUNTS, 1).correct()
+
+
+@pytest.mark.parametrize("kind", ["time, flat", "field, flat"])
+def test_successive_draws_take_new_paths(kind):
+    with pm.Model() as model:
+        likelihood = FAMILIES["student"].likelihood(pm.Data("a", 0.01))
+        PROCESSES[kind](5.0).observe("y", T, COUNTS, likelihood=likelihood)
+    first, second = pm.draw(model["y"], 2, random_seed=0, mode="FAST_COMPILE")
+    assert np.std(first - second) > 0.5

@@ -7,8 +7,9 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
 from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import collect_default_updates
-from pytensor.graph import graph_replace
 from pytensor.raise_op import CheckAndRaise
+
+from pmde._ops.graphs import substitute
 
 #: Wraps the draw of a prior with flat directions, with False as its second argument.
 improper = CheckAndRaise(
@@ -65,9 +66,7 @@ def make_rv(
     value = draw(normals, *inner[1:])
     updates = collect_default_updates(value)
     own = [generator.type() for generator in updates]
-    outputs = graph_replace(
-        [rng, *updates.values(), value], dict(zip(updates, own, strict=True)), strict=False
-    )
+    outputs = substitute([*updates.values(), rng, value], dict(zip(updates, own, strict=True)))
     axes = [
         f"({','.join(f'a{i}_{j}' for j in range(x.ndim))})"
         for i, x in enumerate([value, *inner[1:]])
@@ -75,9 +74,7 @@ def make_rv(
     axes[0] = axes[0] if support is None else f"({','.join('v' * support)})"
     rngs = ["[rng]"] * (1 + len(own))
     signature = f"{','.join([*rngs, *axes[1:]])}->{','.join([*rngs, axes[0]])}"
-    op = kind(
-        [*own, *inner], [*outputs[1:-1], outputs[0], outputs[-1]], extended_signature=signature
-    )
+    op = kind([*own, *inner], outputs, extended_signature=signature)
     op.density, op.shape, op.generators = density, shape, len(rngs)
     return op(*updates, *inputs)
 

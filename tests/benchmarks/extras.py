@@ -1,4 +1,4 @@
-"""Print pymc-extras' seconds for a log density and gradient. It runs in an environment of its own."""
+"""Print pymc-extras' seconds for a log density and gradient, from an environment of its own."""
 
 import sys
 

@@ -52,7 +52,8 @@ def sample(model):
     seconds = time.perf_counter() - start
     population = [rv.name for rv in model.free_RVs if not rv.name.endswith("_each")]
     summary = az.summary(idata, var_names=population, round_to="none")
-    return f"{seconds:.0f} s; bulk ESS ≥ {summary.ess_bulk.min():.0f}, R-hat ≤ {summary.r_hat.max():.3f}"
+    ess, r_hat = summary.ess_bulk.min(), summary.r_hat.max()
+    return f"{seconds:.0f} s; bulk ESS ≥ {ess:.0f}, R-hat ≤ {r_hat:.3f}"
 
 
 def measure():

@@ -11,21 +11,22 @@ from pymc.logprob.utils import local_check_parameter_to_ninf_switch, local_remov
 from pymc.model.core import BlockModelAccess
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph import Constant, graph_replace, rewrite_graph
+from pytensor.graph import Constant, rewrite_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 
 from pmde._equations.values import INTERPRETED, is_symbolic, list_rows
+from pmde._ops.graphs import substitute
 from pmde._processes.draws import is_random
 
 _EXAMPLE = "such as lambda f: pm.Poisson.dist(pm.math.exp(f))"
 
 
-def _substitute(graph: Any, old: Sequence[Any], new: Sequence[Any]) -> Any:
+def _substitute(graphs: list[Any], old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
     pairs = {a: pt.specify_shape(b, a.type.shape) for a, b in zip(old, new, strict=True)}
-    return graph_replace(graph, pairs, strict=False)
+    return substitute(graphs, pairs)
 
 
 def _simplify(graph: Any, checks: Any = local_remove_check_parameter) -> Any:
@@ -96,7 +97,7 @@ class Family:
         self._inner = [x.type() for x in self.parameters]
         copies = {x: pt.constant(_filled(x.data, y)) for x in constants}
         pairs = {**copies, **dict(zip(self.parameters, self._inner, strict=True))}
-        self._variable = graph_replace(variable, pairs, strict=False)
+        self._variable = substitute([variable], pairs)[0]
         self.is_discrete = variable.dtype.startswith(("int", "uint", "bool"))
 
     def _borrowing(self, graph: Any) -> Any:
@@ -176,8 +177,8 @@ class Family:
         """New readings, with generators of their own, for an f with the axes of `y`."""
         rngs = [v for v in ancestors([self._variable]) if isinstance(v.type, RandomType)]
         fresh = {rng: pt.random.shared_rng(seed=None) for rng in rngs if rng.owner is None}
-        variable = graph_replace(self._variable, fresh)
-        return _substitute(variable, [self._f, *self._inner], [f, *parameters])
+        variable = substitute([self._variable], fresh)
+        return _substitute(variable, [self._f, *self._inner], [f, *parameters])[0]
 
     def numeric(self) -> Callable[..., np.ndarray]:
         """ℓ, flat, as a function of arrays: f and y with their axes, and the parameters."""
