@@ -6,6 +6,14 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pmde._solvers.chain.likelihood import likelihood
+from pmde._solvers.chain.paths import transitions, transitions_reverse
+from pmde._solvers.chain.sites import tilt
+from pmde._solvers.chain.smoother import smooth
+from pmde._solvers.chain.system import Shape
+from pmde._solvers.sparse.analysis import Size
+from pmde._solvers.sparse.least_squares import least_squares
+
 plt.switch_backend("Agg")
 settings.register_profile(
     "seeded",
@@ -31,3 +39,15 @@ def reference():
 def _close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _share_the_compiling(worker_id):
+    """From empty caches, both workers would otherwise compile every solver."""
+    chain, size = Shape(*[1] * 8), Size(1, 1)
+    shares = {
+        "gw0": {likelihood: chain, transitions: chain, transitions_reverse: chain},
+        "gw1": {smooth: chain, least_squares: size, tilt: chain},
+    }
+    for kernel, sizes in shares.get(worker_id, {}).items():
+        kernel.build(sizes)

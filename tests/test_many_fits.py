@@ -119,6 +119,7 @@ def test_a_failed_fit_is_reported_and_tried_again(model, tmp_path, started):
 
 
 def test_ctrl_c_during_a_fit_keeps_the_finished_ones_alone(model, tmp_path, monkeypatch, started):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     sample = nutpie.sample
 
     def endless_second(build, **options):

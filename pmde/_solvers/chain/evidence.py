@@ -70,7 +70,8 @@ def evidence(shape: Shape, record: Record, rows: int, ahead: np.ndarray) -> tupl
     clear(U)
     clear(total)
     squares, logs, product, count = 0.0, 0.0, 1.0, 0
-    for entry in range(1, rows + 1):
+    entry = 1
+    while entry <= rows:
         gains = view(record.gains, record.slots[natural(entry)], p, n + 1)
         residuals = view(record.residuals, entry, p, c)
         for o in range(p):
@@ -87,6 +88,15 @@ def evidence(shape: Shape, record: Record, rows: int, ahead: np.ndarray) -> tupl
                 squares += weight * v[0, 0] ** 2
             if len(ahead):
                 ahead[entry - 1, o], ahead[entry - 1, p + o] = v[0, 0], weight
+        entry += 1
+        if p == 1 and c == 1 and not len(ahead) and gains[0, n] != 0:
+            # The rest of a settled stretch has one weight.
+            first, slot, stretch = entry, record.slots[natural(entry - 1)], 0.0
+            while entry <= rows and record.slots[natural(entry)] == slot:
+                stretch, entry = stretch + record.residuals[entry, 0] ** 2, entry + 1
+            if entry > first:
+                count, squares = count + entry - first, squares + gains[0, n] * stretch
+                logs += (entry - first) * np.log(gains[0, n])
     logs += np.log(product)
     if not np.isfinite(logs + squares):
         return OVERFLOW, -np.inf
