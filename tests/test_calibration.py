@@ -52,6 +52,7 @@ def test_the_log_likelihood_is_that_of_the_simulated_data_with_its_gaps(model):
     assert fit["quantities/truth"].sel(quantity="log p(y)") == pytest.approx(expected, abs=1e-8)
 
 
+@pytest.mark.slow
 def test_a_wrong_model_is_caught(model):
     result = pmde.calibrate(model, 20, simulator=decay(sigma=1.5), **QUICK)
     assert result.p_value < 1e-4

@@ -80,6 +80,7 @@ def test_pit_values_take_the_reading_out_of_the_parameters_too():
     )
 
 
+@pytest.mark.slow
 def test_compare_prefers_the_right_order():
     t = np.arange(150) * 0.2
     y = ODE(D**2 + 0.5 * D + 4, 2).simulate(t, sigma=0.1, random_seed=0).values.ravel()
@@ -122,6 +123,7 @@ with pm.Model(coords={"site": ["b", "a"]}) as model:
 """
 
 
+@pytest.mark.slow
 def test_results_load_in_a_new_process_and_predict(tmp_path):
     here = {}
     exec(MODEL, here)

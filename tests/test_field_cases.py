@@ -279,6 +279,7 @@ def test_rat_diet_spline(reference):
     assert np.exp(best.x[0]) == pytest.approx(1004, rel=0.01)
 
 
+@pytest.mark.slow
 def test_scotland_bym2(reference):
     data, edges = reference("scotland_lip.csv"), reference("scotland_edges.csv")
     graph = Graph.from_edges(edges.node1, edges.node2, nodes=data.area)

@@ -54,6 +54,7 @@ def test_predictive_draws_and_conditional(null, solver):
 
 @pytest.mark.parametrize("reparameterize", [True, False])
 @pytest.mark.parametrize("null", ["flat", "zero"])
+@pytest.mark.slow
 def test_nuts_through_prior_reproduces_the_closed_form(null, reparameterize):
     field = Field(gradient, ISLANDS, 0.7, null=null, mean=2, forcing=0.5)
     nodes, y = list("aecf"), [1.0, 3, 2, 0]
@@ -72,6 +73,7 @@ def test_nuts_through_prior_reproduces_the_closed_form(null, reparameterize):
     ("boundary", "sampler"),
     [("neumann", {"nuts_sampler": "pymc", "cores": 2}), ("periodic", {})],
 )
+@pytest.mark.slow
 def test_sampling_recovers_the_noise(boundary, sampler):
     grid = Grid({"x": np.arange(15.0), "y": np.arange(14.0)}, boundary)
     truth = Field(0.5 - laplacian, grid, 2).condition([[0, 0]], [np.nan], 1)

@@ -159,6 +159,7 @@ def test_correction_warns_when_it_cannot_succeed(binary):
 
 
 @pytest.mark.parametrize("kind", ["time", "field", "units"])
+@pytest.mark.slow
 def test_corrected_paths_and_evidence_are_exact(kind):
     """Readings of independent unit normals, for which quadrature gives the answer."""
     y, at, options = np.array([0.0, 4.0]), [0, 1], {}

@@ -87,6 +87,7 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
+@pytest.mark.slow
 def test_series_of_any_length_share_one_compilation(monkeypatch, model):
     builds, build = [], nutpie.compile_pymc_model
     monkeypatch.setattr(nutpie, "compile_pymc_model", lambda m: builds.append(m) or build(m))
@@ -155,6 +156,7 @@ class Scripted(Executor):
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, BrokenExecutor])
+@pytest.mark.slow
 def test_fits_that_ended_survive_an_executor_s_end(model, tmp_path, error, started):
     with pytest.raises(error):
         pmde.fit_many(SERIES, model, executor=Scripted(1, error()), folder=tmp_path, **QUICK)

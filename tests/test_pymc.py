@@ -39,6 +39,7 @@ def pendulum_model():
     [{}, {"nuts_sampler": "pymc", "cores": 2, "mp_ctx": "spawn"}],
     ids=["nutpie", "pymc"],
 )
+@pytest.mark.slow
 def test_pendulum_converges(sampler):
     model, angle = pendulum_model()
     idata = pm.sample(model=model, **sampler, **QUIET)
@@ -129,6 +130,7 @@ def test_set_data_reaches_the_model_and_not_the_posterior():
         function(point)
 
 
+@pytest.mark.slow
 def test_nutpie_samples_a_model_on_data_containers():
     with pm.Model():
         process = ODE(D + 1, 1, mean=pm.Normal("level", 0, 2))
@@ -150,6 +152,7 @@ def test_the_model_can_be_shown_copied_and_pickled():
 
 
 @pytest.mark.parametrize("sigma", [0.3, 1e-7], ids=["covariances", "square roots"])
+@pytest.mark.slow
 def test_the_fixed_build_equals_dense(sigma):
     rng = np.random.default_rng(0)
     t = np.cumsum(np.append(np.full(700, 0.25), rng.exponential(0.3, 500) + 0.1))
@@ -164,6 +167,7 @@ def test_the_fixed_build_equals_dense(sigma):
     assert_gradient(function, point)
 
 
+@pytest.mark.slow
 def test_the_fixed_build_with_sums_inputs_units_and_flat_directions():
     rng = np.random.default_rng(1)
     t, y, u = rng.uniform(0, 20, 1000), rng.normal(size=1000), rng.normal(size=1000)
@@ -180,6 +184,7 @@ def test_the_fixed_build_with_sums_inputs_units_and_flat_directions():
 
 @pytest.mark.parametrize("reparameterize", [True, False])
 @pytest.mark.parametrize("operator", [D**2 + 2 * D + 4, D * (D + 1)], ids=["stationary", "flat"])
+@pytest.mark.slow
 def test_nuts_through_prior_and_conditional_reproduce_the_closed_form(operator, reparameterize):
     process, seen, at = ODE(operator, 1.5), ~np.isnan(Y), np.array([3.5, 0.7, -0.5, 1.0])
     with pm.Model():

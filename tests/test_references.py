@@ -97,6 +97,7 @@ def house(Ro, Ri, Cw, Ci, noise=0.521344, wall=26.594539):
     )
 
 
+@pytest.mark.slow
 def test_armadillo_house(reference):
     data = reference("armadillo.csv")[:-1]
     t, inputs = data.Time / 86400, data[["T_ext", "P_hea"]]

@@ -193,6 +193,7 @@ def test_a_new_unit_is_drawn_from_the_population():
     assert_draws_follow(paths, [0.5, 0.5], 6.25 + 0.25 + (0.5 + 0.09) * np.eye(2))
 
 
+@pytest.mark.slow
 def test_theophylline_agrees_with_nlme():
     table = data("datasets", "Theoph")
     with pm.Model(coords={"subject": sorted(table.Subject.unique())}):
