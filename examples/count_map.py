@@ -4,6 +4,7 @@ import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
+from matplotlib.colors import LogNorm
 
 import pmde
 
@@ -41,7 +42,7 @@ maps = {
 }
 figure, axes = plt.subplots(1, 3, figsize=(10, 3.4), layout="constrained")
 for ax, (title, values) in zip(axes, maps.items(), strict=True):
-    image = ax.pcolormesh(cells, cells, values.T, vmin=0, vmax=maps["true density"].max())
+    image = ax.pcolormesh(cells, cells, values.T, norm=LogNorm(1, 150, clip=True))
     ax.set(title=title, xlabel="east", ylabel="north", aspect=1)
 figure.colorbar(image, ax=axes)
 plt.savefig("count_map.png", dpi=120)

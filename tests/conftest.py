@@ -14,6 +14,7 @@ from pmde._solvers.chain.system import Shape
 from pmde._solvers.sparse.analysis import Size
 from pmde._solvers.sparse.least_squares import least_squares
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, which have one core each
 plt.switch_backend("Agg")
 settings.register_profile(
     "seeded",

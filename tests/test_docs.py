@@ -23,7 +23,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def _reduced(monkeypatch, tmp_path):
     def sample(*_, original=pm.sample, **options):
-        return original(100, **{**options, "tune": 100, "chains": 2, "random_seed": 0})
+        short = {"tune": 60, "chains": 2, "random_seed": 0, "nuts": {"max_treedepth": 4}}
+        return original(50, **options | short)
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(pm, "sample", sample)

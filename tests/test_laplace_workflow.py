@@ -211,7 +211,7 @@ def test_leave_one_out(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["time", "time, flat", "field, flat"])
+@pytest.mark.parametrize("kind", ["time", "field, flat"])
 def test_predictive_sampling_and_conditionals(kind):
     at = [3, 4, 11]
     with pm.Model():

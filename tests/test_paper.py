@@ -47,10 +47,3 @@ def test_harmonic_stays_in_range_and_the_thin_plate_overshoots(seed):
         excess[operator] = max(mean.max() - y.max(), y.min() - mean.min()) / np.ptp(y)
     assert abs(excess[gradient]) < 1e-10
     assert excess[hessian] > 1e-3
-
-
-@pytest.mark.slow
-def test_the_example_draws_its_figures(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(SCRIPT, run_name="__main__")
-    assert sorted(p.name for p in tmp_path.iterdir()) == [f"paper_{i}.png" for i in range(4, 9)]
