@@ -11,9 +11,10 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from pytensor.compile import SharedVariable
-from pytensor.graph import vectorize_graph
+from pytensor.graph import Constant, vectorize_graph
 from pytensor.graph.basic import clone_get_equiv
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.basic import Join
 from pytensor.tensor.random.op import RNGConsumerOp
 from rich.console import Console
 from rich.progress import track
@@ -199,7 +200,13 @@ class Draws:
         inputs = self._inputs(symbols, True)
         columns = [self._column(variable, units) for variable in inputs]
         many = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
-        graphs = vectorize_graph(symbols, dict(zip(inputs, many, strict=True)))
+        pairs = dict(zip(inputs, many, strict=True))
+        # PyTensor would loop in Python to join a constant to the draws.
+        for node in toposort(symbols, blockers=inputs) if inputs else ():
+            for x in node.inputs if isinstance(node.op, Join) else ():
+                if isinstance(x, Constant) and x.ndim:
+                    pairs[x] = pt.broadcast_to(x, (many[0].shape[0], *x.type.shape))
+        graphs = vectorize_graph(symbols, pairs)
         graphs = [pt.atleast_Nd(a, n=b.ndim + 1) for a, b in zip(graphs, symbols, strict=True)]
         function = pm.compile(many, graphs, mode=INTERPRETED, on_unused_input="ignore")
         return lambda index: function(*(column[index] for column in columns))

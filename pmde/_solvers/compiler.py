@@ -2,7 +2,7 @@
 
 Left alone, Numba optimises every function together with all that it calls, and emits machine code
 for each. Kernels are nested five deep and only their entry points ever run, so most of that is
-wasted. These classes reach into Numba's internals; PyTensor pins its version.
+wasted. These classes reach into Numba's internals, which is why its version is pinned.
 """
 
 from typing import Any

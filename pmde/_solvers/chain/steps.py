@@ -211,7 +211,7 @@ def _compose(shape: Shape, stepper: Stepper, b: int, now: np.ndarray, single: bo
     rescale(at(now, 0, 2 * w + k, w, k), 0.5)
 
 
-@apart
+@inline
 def advance(
     shape: Shape, stepper: Stepper, b: int, length: float, now: np.ndarray, flat: int
 ) -> int:
@@ -273,7 +273,7 @@ def advance(
     return UNSTABLE if endless else OK
 
 
-@apart
+@inline
 def retreat(shape: Shape, stepper: Stepper, b: int, g: np.ndarray) -> None:
     """The reverse of block `b`'s latest `advance`. It overwrites the step's gradient `g`."""
     w, k = extent(shape, stepper.blocks, b)[1], shape.k
