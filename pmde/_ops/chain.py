@@ -1,7 +1,7 @@
 """The chain solver's kernels as Ops. Each takes its kernel's arguments."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Likelihood(KernelOp):
     __props__ = ("sizes", "fixed")
     kernel = likelihood.likelihood
     results = "i1 f1 f2 f2 f2 f2"
+    like: ClassVar = {2: 0, 3: 8, 4: 9}
 
     def __init__(self, sizes: Shape, rows: int) -> None:
         self.fixed = _deserves_fixed(sizes, rows)

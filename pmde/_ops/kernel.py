@@ -62,6 +62,8 @@ class KernelOp(Op):
     kernel: ClassVar[Kernel]
     #: One word for each result, as for the kernel's arguments.
     results: ClassVar[str]
+    #: The results that have the shape of an argument, by their positions.
+    like: ClassVar[dict[int, int]] = {}
 
     def __init__(self, sizes: tuple[int, ...]) -> None:
         self.sizes = sizes
@@ -81,6 +83,8 @@ class KernelOp(Op):
             pt.tensor(dtype="float64" if word[0] == "f" else "int64", shape=(None,) * int(word[1]))
             for word in self.results.split()
         ]
+        for result, argument in self.like.items():
+            outputs[result] = inputs[argument].type()
         return Apply(self, inputs, outputs)
 
     def perform(self, node: Any, inputs: Sequence[np.ndarray], outputs: Any) -> None:

@@ -61,7 +61,11 @@ def pack(blocks: list[Block], hold: int) -> System:
     units = max(x.type.shape[0] if is_symbolic(x) else len(x) for x in arrays)
     numbers = [np.broadcast_to(x, (units, x.shape[1])) for x in arrays if not is_symbolic(x)]
     values = np.hstack(numbers)
-    if symbols := arrays[len(numbers) :]:
+    symbols = arrays[len(numbers) :]
+    if symbols and units == 1 and all(x.type.shape == (1, 1) for x in symbols):
+        # The gradient of a concatenation takes seconds longer to compile.
+        values = pt.stack([*values[0], *(x[0, 0] for x in symbols)])[None]
+    elif symbols:
         spread = [pt.broadcast_to(x, (units, x.type.shape[1])) for x in symbols]
         values = pt.concatenate([values, *spread], axis=1)
 

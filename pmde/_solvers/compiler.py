@@ -1,36 +1,57 @@
-"""Numba's compiler, made to optimise a kernel once.
+"""Numba's compiler, made to link and optimise a kernel once.
 
-Left alone, Numba optimises every function together with all that it calls, and emits machine code
-for each. Kernels are nested five deep and only their entry points ever run, so most of that is
+Left alone, Numba links every function with all that it calls, optimises the lot and emits machine
+code for it. Kernels are nested five deep and only their entry points ever run, so most of that is
 wasted. These classes reach into Numba's internals, which is why its version is pinned.
 """
 
+import gc
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from numba import types
+from numba.core import ir
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_machinery import register_pass
+from numba.core.lowering import Lower
+from numba.core.typed_passes import NativeLowering
+
+ROUTINE = "pmde.routine"  # begins the name of each of `emit`'s routines
 
 
-class _Whole(JITCodeLibrary):
-    """An entry point with everything that it calls."""
+def is_fixed(sizes: Any) -> bool:
+    """Whether the Numba type of a tuple of sizes belongs to a fixed build."""
+    return isinstance(sizes[0], types.Literal)
 
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Pause the garbage collector, which would walk the compiler's objects again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+class _Library(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        # Numba leaves off the vectoriser for straight-line code, which small matrices unroll into.
-        passes, builder = self._codegen._module_pass_manager(slp_vectorize=True)
-        passes.run(self._final_module, builder)
 
-
-class _Part(_Whole):
+class Part(_Library):
     """A function that stays LLVM's intermediate code until an entry point links it in."""
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
+
+    def _get_module_for_linking(self) -> Any:
+        return self._final_module
 
     def get_pointer_to_function(self, name: str) -> int:
         return 0
@@ -43,7 +64,7 @@ class _Part(_Whole):
         """Stands in for the code generator's method, which needs machine code."""
 
 
-class _Apart(_Part):
+class _Apart(Part):
     def add_ir_module(self, module: Any) -> None:
         for function in module.functions:
             if not function.is_declaration and "alwaysinline" not in function.attributes:
@@ -51,11 +72,74 @@ class _Apart(_Part):
         super().add_ir_module(module)
 
 
+class _Whole(_Library):
+    """An entry point with everything that it calls."""
+
+    fixed = False
+
+    def _defined(self) -> list[Any]:
+        return [f for f in self._final_module.functions if not f.is_declaration]
+
+    def finalize(self) -> None:
+        self._own = {function.name for function in self._defined()}
+        libraries = self._linking_libraries
+        for library in libraries:
+            if isinstance(library, Part):
+                libraries += [x for x in library._linking_libraries if x not in libraries]
+        # Numba's own functions are linked only if something refers to them already.
+        libraries.sort(key=lambda library: not isinstance(library, Part))
+        super().finalize()
+
+    def _optimize_final_module(self) -> None:
+        for function in self._defined():
+            if function.name.startswith(ROUTINE):
+                # Merging is worth its compile time only where the bounds are constants.
+                function.add_function_attribute("alwaysinline" if self.fixed else "noinline")
+            if function.name not in self._own:
+                # LLVM drops an internal function's unused arguments, but merges it too eagerly.
+                apart = any(b"noinline" in attribute for attribute in function.attributes)
+                function.linkage = "internal" if apart else "linkonce_odr"
+        # Numba leaves off the vectoriser for straight-line code, which small matrices unroll into.
+        passes, builder = self._codegen._module_pass_manager(slp_vectorize=True)
+        passes.run(self._final_module, builder)
+
+
+class _Lower(Lower):
+    """Where no references are counted, the opening block's constants stay off the stack."""
+
+    def _find_singly_assigned_variable(self) -> None:
+        super()._find_singly_assigned_variable()
+        if not self.context.enable_nrt:
+            names = {
+                label: [statement.target.name for statement in block.find_insts(ir.Assign)]
+                for label, block in self.blocks.items()
+            }
+            counts = Counter(name for own in names.values() for name in own)
+            self._singly_assigned_vars |= {x for x in names[self.firstblk] if counts[x] == 1}
+
+    def delvar(self, name: str) -> None:
+        if self.context.enable_nrt:
+            super().delvar(name)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(NativeLowering):
+    _name = "pmde_lowering"
+    lowering_class = _Lower
+
+
 class _Into(Compiler):
-    library: type[_Whole]
+    def new_library(self, *arguments: Any) -> _Library:
+        raise NotImplementedError
+
+    def define_pipelines(self) -> list[Any]:
+        (manager,) = super().define_pipelines()
+        manager.passes = [(_Lowering if p is NativeLowering else p, x) for p, x in manager.passes]
+        manager.finalize()
+        return [manager]
 
     def compile_extra(self, function: Any) -> Any:
-        self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library = self.new_library(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
 
@@ -63,16 +147,19 @@ class _Into(Compiler):
 class EntryCompiler(_Into):
     """For a function that is called from Python or through its address."""
 
-    library = _Whole
+    def new_library(self, *arguments: Any) -> _Library:
+        library = _Whole(*arguments)
+        library.fixed = is_fixed(self.state.args[0])
+        return library
 
 
 class PartCompiler(_Into):
     """For a function that only an `EntryCompiler`'s functions call."""
 
-    library = _Part
+    new_library = Part
 
 
 class ApartCompiler(_Into):
     """A `PartCompiler` whose function is never inlined."""
 
-    library = _Apart
+    new_library = _Apart

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numba import types
 
-from pmde._solvers.compiler import ApartCompiler, EntryCompiler, PartCompiler
+from pmde._solvers.compiler import ApartCompiler, EntryCompiler, PartCompiler, uncollected
 
 
 @cache
@@ -77,7 +77,8 @@ class Kernel:
                     for dtype, ndim in zip(self.dtypes, self.ndims, strict=True)
                 ),
             )
-            self._dispatcher.compile(signature)
+            with uncollected():
+                self._dispatcher.compile(signature)
             self._builds[key] = self._dispatcher.overloads[signature]
         return self._builds[key]
 
@@ -91,8 +92,3 @@ class Kernel:
 def kernel(arguments: str) -> Callable[[Callable[..., Any]], Kernel]:
     """Decorate a function as a `Kernel`."""
     return lambda function: Kernel(function, arguments)
-
-
-def is_fixed(sizes: Any) -> bool:
-    """Whether the Numba type of a tuple of sizes belongs to a fixed build."""
-    return isinstance(sizes[0], types.Literal)

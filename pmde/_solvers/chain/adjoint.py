@@ -7,11 +7,11 @@ posterior of the flat directions.
 
 import numpy as np
 
-from pmde._solvers.chain.anchors import Anchors, look_up, look_up_reverse
+from pmde._solvers.chain.anchors import Anchors, look_up_reverse
 from pmde._solvers.chain.record import Record, carry, has_settled, mirror, start_reverse
 from pmde._solvers.chain.settled import coast_back, is_plain
-from pmde._solvers.chain.steps import Stepper
 from pmde._solvers.chain.system import Layout, Shape, drive, extent
+from pmde._solvers.chain.taylor import Stepper
 from pmde._solvers.jit import apart, inline
 from pmde._solvers.small import add, add_product, assign, clear, local, multiply, natural, view
 from pmde._solvers.small import window as at
@@ -70,7 +70,7 @@ def adjoint(
     Unless it is empty, `precision` receives the diagonal of the readings' precision matrix.
     """
     n, p, k, c, work = shape.n, shape.p, shape.k, shape.d + 1, record.work
-    step, gstep = local(shape, work, 0, n, 2 * (n + k)), local(shape, work, 1, n, 2 * (n + k))
+    A, gstep = local(shape, work, 0, n, n), local(shape, work, 1, n, 2 * (n + k))
     r, N = local(shape, work, 2, n, c), local(shape, work, 3, n, n)
     ahead, before = local(shape, work, 4, n, c), local(shape, work, 5, n, n)
     smoothed, u = local(shape, work, 6, n, c), local(shape, work, 7, 1, c)
@@ -80,7 +80,6 @@ def adjoint(
     AN, push = local(shape, work, 12, n, n), local(shape, work, 13, 2 * k, 1)
     gshared = local(shape, work, 14, 1, p)
     assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))
-    clear(step)
     clear(gstep)
     clear(r)
     clear(N)
@@ -90,13 +89,13 @@ def adjoint(
 
     first, last = layout.bounds[unit], layout.bounds[unit + 1] - 1
     assign(smoothed, view(record.means, last - first + 1, n, c))
-    fresh, steady, h = True, False, 0.0
+    fresh, steady = True, False
     i = last
     while i >= first:
         row, entry = natural(layout.order[natural(i)]), natural(i - first + 1)
         slot, earlier = record.slots[entry], record.slots[entry - 1]
         if steady and slot == earlier and is_plain(shape, sigma) and not len(precision):
-            known, moving = (step, outputs), (r, smoothed, gstep, goutputs)
+            known, moving = (A, outputs), (r, smoothed, gstep, goutputs)
             count, squares = coast_back(
                 shape, stepper.blocks, layout, record, (i, entry), known, moving, gy
             )
@@ -106,14 +105,13 @@ def adjoint(
             i -= count
             continue
         if fresh:
-            h = -1.0 if i == first else layout.steps[i]
-            look_up(shape, stepper, anchors, layout.leads, unit, h, step, work)
+            assign(A, view(record.moves, slot, n, n))
         P = view(record.covariances, earlier, n, n)
 
         if not (steady and slot == earlier):
             assign(before, N)
             _unread(shape, outputs, record, slot, N, read_terms)
-            carry(shape, stepper, step.T, N, AN)
+            carry(shape, stepper, A.T, N, AN)
             for b in range(shape.blocks):
                 lo, w = extent(shape, stepper.blocks, b)
                 clear(at(step_terms, lo, lo, w, w))
@@ -121,7 +119,7 @@ def adjoint(
                 gA = at(step_terms, lo, lo, w, w)
                 add_product(gA, -1.0, at(AN, 0, lo, n, w).T, at(P, 0, lo, n, w))
                 add(at(step_terms, lo, n + lo, w, w), -0.5, at(N, lo, lo, w, w))
-            carry(shape, stepper, step.T, AN.T, N)
+            carry(shape, stepper, A.T, AN.T, N)
             mirror(shape, N)
             steady = slot == earlier and has_settled(shape, N, before)
 
@@ -150,7 +148,7 @@ def adjoint(
         assign(ahead, r)
         for b in range(shape.blocks):
             lo, w = extent(shape, stepper.blocks, b)
-            multiply(at(r, lo, 0, w, c), at(step, lo, lo, w, w).T, at(ahead, lo, 0, w, c))
+            multiply(at(r, lo, 0, w, c), at(A, lo, lo, w, w).T, at(ahead, lo, 0, w, c))
         assign(smoothed, view(record.means, entry - 1, n, c))
         add_product(smoothed, 1.0, P, r)
         for b in range(shape.blocks):
@@ -166,7 +164,8 @@ def adjoint(
 
         fresh = i <= first + 1 or layout.steps[i - 1] != layout.steps[i]
         if fresh:
-            look_up_reverse(shape, stepper, anchors, h, gstep, work)
+            h = -1.0 if i == first else layout.steps[i]
+            look_up_reverse(shape, stepper, anchors, layout.leads, unit, h, gstep, work)
             clear(gstep)
         i -= 1
 

@@ -1,6 +1,6 @@
 """Many uneven steps from a table, with no doubling and no branch on their length.
 
-An *anchor* is a step whose length is a multiple of 1/PITCH of a block's base step. Any other step
+An *anchor* is a step whose length is a multiple of a share of a block's base step. Any other step
 is a short one followed by an anchor, and that composition is linear in the short one::
 
     [A | Q | Γ] = [Aⱼ·a | Qⱼ + Aⱼ·q·Aⱼᵀ | Γⱼ + Aⱼ·γ]
@@ -13,9 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmde._solvers.chain.steps import Stepper, advance, discretise, discretise_reverse, retreat
+from pmde._solvers.chain.steps import (
+    advance,
+    discretise,
+    discretise_reverse,
+    gather,
+    place,
+    retreat,
+)
 from pmde._solvers.chain.system import KIND, OK, STEP, WHITE, ZERO, Shape, extent
-from pmde._solvers.jit import allocating, inline, inner
+from pmde._solvers.chain.taylor import Stepper, Survey
+from pmde._solvers.jit import allocating, apart, inline
+from pmde._solvers.series import spread_series, sum_series
 from pmde._solvers.small import (
     add,
     add_product,
@@ -23,15 +32,14 @@ from pmde._solvers.small import (
     clear,
     local,
     multiply,
-    spread_series,
-    sum_series,
     view,
 )
 from pmde._solvers.small import window as at
 
-PITCH = 16.0
+# The anchors in a base step. A coarse table is cheaper to fill, and a fine one to read.
+FINE, COARSE = 16.0, 2.0
 MOST = 1024  # anchors for a block
-REPAID = 16  # the uneven steps that repay one anchor
+REPAID = 16  # the uneven steps that repay a fine anchor; a coarse one takes half as many
 
 
 class Anchors(NamedTuple):
@@ -40,93 +48,102 @@ class Anchors(NamedTuple):
     table: np.ndarray
     gtable: np.ndarray
     density: np.ndarray  # for each block, anchors in a unit of time; last, the table's reach
-    counts: np.ndarray  # for each block, the anchors in use
+    counts: np.ndarray  # for each block, the anchors in use; last, 1 if they are coarse
     room: int  # the anchors that each block may have
 
 
 @inline
-def _terms(w: int) -> int:
-    """Q's smallest entry starts at power 2w − 1, and nine more reach rounding error."""
-    return 4 * ((w + 5) // 2)
+def _terms(w: int, coarse: int) -> int:
+    """Q's smallest entry starts at power 2w − 1; 9 or 21 more reach rounding error."""
+    return 4 * ((w + 5) // 2 + 3 * coarse)
 
 
 @allocating
-def new_anchors(shape: Shape, stepper: Stepper, sets: int) -> Anchors:
-    """Allocate as many anchors as repay their cost, for each of `sets` sets of coefficients."""
-    room, w = min(MOST, stepper.changes // (REPAID * sets)), 0
+def new_anchors(shape: Shape, stepper: Stepper, rows: int) -> Anchors:
+    """Allocate the anchors for sets of coefficients that each serve up to `rows` rows."""
+    room, w = min(MOST, 2 * min(rows, stepper.steps.changes) // REPAID), 0
     if shape.hold == STEP or (shape.k > 0 and shape.hold != ZERO):
         room = 0
     for b in range(len(stepper.blocks)):
         w = max(w, extent(shape, stepper.blocks, b)[1])
         room *= stepper.blocks[b, KIND] != WHITE
     count = len(stepper.blocks)
-    size = count * room, (1 + _terms(w)) * 2 * w * (w + shape.k)
-    counts = np.zeros(count, np.int64)
+    size = count * room, (1 + _terms(w, np.int64(1))) * 2 * w * (w + shape.k)
+    counts = np.zeros(count + 1, np.int64)
     return Anchors(np.empty(size), np.empty(size), np.zeros(count + 1), counts, room)
 
 
-@inner
-def tabulate(shape: Shape, stepper: Stepper, anchors: Anchors) -> None:
+@apart
+def tabulate(shape: Shape, stepper: Stepper, anchors: Anchors, steps: Survey) -> None:
     """Fill the table from the series that `expand` has left."""
-    reach, k, work = np.inf, shape.k, stepper.work
+    reach, k, work, coarse = np.inf, shape.k, stepper.work, 0
     for b in range(shape.blocks):
-        w, density = extent(shape, stepper.blocks, b)[1], PITCH / stepper.base[b]
-        columns, needed = 2 * (w + k), stepper.longest * density + 2
-        count = int(needed) if needed < anchors.room else anchors.room
+        coarse |= steps.longest * FINE * REPAID > steps.changes * stepper.base[b]
+    pitch, span = (COARSE, steps.usual) if coarse else (FINE, steps.longest)
+    room = min(anchors.room, 2 * steps.changes // REPAID)
+    for b in range(shape.blocks):
+        w, density = extent(shape, stepper.blocks, b)[1], pitch / stepper.base[b]
+        columns, size, terms = 2 * (w + k), 2 * w * (w + k), _terms(w, coarse)
+        count = int(span * density + 1.001) if span * density + 1.001 < room else room
         now, term = local(shape, work, 0, w, columns), local(shape, work, 1, w, columns)
-        moved = local(shape, work, 2, w, w)
+        moved, series = (
+            local(shape, work, 2, w, w),
+            at(stepper.series, b * stepper.stride, 0, terms, size),
+        )
         for j in range(count):
             if advance(shape, stepper, b, j / density, now, np.int64(0)) != OK:
                 count = j
                 break
-            rows, scale, A = (
-                view(anchors.table, b * anchors.room + j, 1 + _terms(w), 2 * w * (w + k)),
-                1.0,
+            rows, A = (
+                view(anchors.table, b * anchors.room + j, 1 + terms, size),
                 at(now, 0, 0, w, w),
             )
             assign(view(rows, 0, w, columns), now)
-            for m in range(_terms(w)):
-                scale /= PITCH
-                clear(term)
-                add_product(
-                    term, scale, A, view(stepper.series, b * stepper.stride + m, w, columns)
-                )
+            if j == 0:
+                assign(at(rows, 1, 0, terms, size), series)
+            for m in range(terms if j else 0):
+                multiply(term, A, view(series, m, w, columns))
                 assign(moved, at(term, 0, w, w, w))
                 multiply(at(term, 0, w, w, w), moved, A.T)
                 assign(view(rows, 1 + m, w, columns), term)
-            clear(view(anchors.gtable, b * anchors.room + j, 1 + _terms(w), 2 * w * (w + k)))
+            clear(view(anchors.gtable, b * anchors.room + j, 1 + terms, size))
         anchors.density[b], anchors.counts[b] = density, count
-        reach = min(reach, (count - 0.5) / density) if count else 0.0
-    anchors.density[shape.blocks] = reach
+        reach = min(reach, (count - 0.0005) / density) if count else 0.0
+    anchors.density[shape.blocks], anchors.counts[shape.blocks] = reach, coarse
 
 
-@inner
+@apart
 def tabulate_reverse(shape: Shape, stepper: Stepper, anchors: Anchors) -> None:
     """Move the gradient in `anchors.gtable` to `stepper.gseries`."""
-    k, work = shape.k, stepper.work
+    k, work, coarse = shape.k, stepper.work, anchors.counts[shape.blocks]
     for b in range(shape.blocks):
-        w = extent(shape, stepper.blocks, b)[1]
-        columns = 2 * (w + k)
+        w, first = extent(shape, stepper.blocks, b)[1], b * stepper.stride
+        columns, size, terms = 2 * (w + k), 2 * w * (w + k), _terms(w, coarse)
         g, gmoved = local(shape, work, 0, w, columns), local(shape, work, 1, w, columns)
+        gterm, A = local(shape, work, 2, w, columns), local(shape, work, 4, w, w)
         for j in range(anchors.counts[b]):
+            rows = view(anchors.gtable, b * anchors.room + j, 1 + terms, size)
+            if j == 0:  # the identity, whatever the coefficients
+                add(at(stepper.gseries, first, 0, terms, size), 1.0, at(rows, 1, 0, terms, size))
+                continue
             advance(shape, stepper, b, j / anchors.density[b], g, np.int64(0))
-            rows, scale = (
-                view(anchors.gtable, b * anchors.room + j, 1 + _terms(w), 2 * w * (w + k)),
-                1.0,
-            )
-            A = at(view(anchors.table, b * anchors.room + j, w, columns), 0, 0, w, w)
+            assign(A, g)
             assign(g, view(rows, 0, w, columns))
-            for m in range(_terms(w)):
-                scale /= PITCH
-                gterm = view(rows, 1 + m, w, columns)
-                term = view(stepper.series, b * stepper.stride + m, w, columns)
-                assign(gmoved, gterm)
-                multiply(at(gmoved, 0, w, w, w), at(gterm, 0, w, w, w), A)
-                add_product(at(g, 0, 0, w, w), scale, gmoved, term.T)
-                add_product(at(g, 0, 0, w, w), scale, at(gmoved, 0, w, w, w), at(term, 0, w, w, w))
+            for m in range(terms):
+                term = view(stepper.series, first + m, w, columns)
+                assign(gmoved, view(rows, 1 + m, w, columns))
+                multiply(at(gmoved, 0, w, w, w), at(view(rows, 1 + m, w, columns), 0, w, w, w), A)
+                add_product(at(g, 0, 0, w, w), 1.0, at(gmoved, 0, 0, w, w), at(term, 0, 0, w, w).T)
+                add_product(at(g, 0, 0, w, w), 2.0, at(gmoved, 0, w, w, w), at(term, 0, w, w, w))
                 add_product(
-                    view(stepper.gseries, b * stepper.stride + m, w, columns), scale, A.T, gmoved
+                    at(g, 0, 0, w, w),
+                    1.0,
+                    at(gmoved, 0, 2 * w, w, 2 * k),
+                    at(term, 0, 2 * w, w, 2 * k).T,
                 )
+                assign(gterm, view(stepper.gseries, first + m, w, columns))
+                add_product(gterm, 1.0, A.T, gmoved)
+                assign(view(stepper.gseries, first + m, w, columns), gterm)
             retreat(shape, stepper, b, g)
 
 
@@ -150,35 +167,45 @@ def look_up(
         status = discretise(shape, stepper, leads, unit, h, far)
         assign(step, far)
         return status
+    coarse = anchors.counts[shape.blocks]
+    spacing = 1 / COARSE if coarse else 1 / FINE
     for b in range(shape.blocks):
         lo, w = extent(shape, stepper.blocks, b)
+        terms = _terms(w, coarse)
         x, now = h * anchors.density[b], local(shape, stepper.work, 0, w, 2 * (w + k))
-        rows = view(anchors.table, b * anchors.room + int(x), 1 + _terms(w), 2 * w * (w + k))
-        sum_series(now, rows, 1, _terms(w), x - np.floor(x))
+        rows = view(anchors.table, b * anchors.room + int(x), 1 + terms, 2 * w * (w + k))
+        sum_series(now, rows, 1, terms, (x - np.floor(x)) * spacing)
         add(now, 1.0, view(rows, 0, w, 2 * (w + k)))
-        assign(at(step, lo, lo, w, w), at(now, 0, 0, w, w))
-        assign(at(step, lo, n + lo, w, w), at(now, 0, w, w, w))
-        assign(at(step, lo, 2 * n, w, 2 * k), at(now, 0, 2 * w, w, 2 * k))
+        place(shape, lo, w, now, step)
     return OK
 
 
 @inline
 def look_up_reverse(
-    shape: Shape, stepper: Stepper, anchors: Anchors, h: float, gstep: np.ndarray, work: np.ndarray
+    shape: Shape,
+    stepper: Stepper,
+    anchors: Anchors,
+    leads: np.ndarray,
+    unit: int,
+    h: float,
+    gstep: np.ndarray,
+    work: np.ndarray,
 ) -> None:
-    """The reverse of the latest `look_up`. The Q part of `gstep` must be symmetric."""
+    """The reverse of `look_up`. The Q part of `gstep` must be symmetric."""
     n, k = shape.n, shape.k
     if not 0 <= h < anchors.density[shape.blocks]:
         far = local(shape, work, 20, n, 2 * (n + k))
+        discretise(shape, stepper, leads, unit, h, far)
         assign(far, gstep)
         discretise_reverse(shape, stepper, h < 0, far)
         return
+    coarse = anchors.counts[shape.blocks]
+    spacing = 1 / COARSE if coarse else 1 / FINE
     for b in range(shape.blocks):
         lo, w = extent(shape, stepper.blocks, b)
+        terms = _terms(w, coarse)
         x, g = h * anchors.density[b], local(shape, stepper.work, 0, w, 2 * (w + k))
-        rows = view(anchors.gtable, b * anchors.room + int(x), 1 + _terms(w), 2 * w * (w + k))
-        assign(at(g, 0, 0, w, w), at(gstep, lo, lo, w, w))
-        assign(at(g, 0, w, w, w), at(gstep, lo, n + lo, w, w))
-        assign(at(g, 0, 2 * w, w, 2 * k), at(gstep, lo, 2 * n, w, 2 * k))
+        rows = view(anchors.gtable, b * anchors.room + int(x), 1 + terms, 2 * w * (w + k))
+        gather(shape, lo, w, g, gstep)
         add(view(rows, 0, w, 2 * (w + k)), 1.0, g)
-        spread_series(g, rows, 1, _terms(w), x - np.floor(x))
+        spread_series(g, rows, 1, terms, (x - np.floor(x)) * spacing)

@@ -13,8 +13,8 @@ from pmde._solvers.chain.record import (
     residual,
 )
 from pmde._solvers.chain.settled import coast, is_plain
-from pmde._solvers.chain.steps import Stepper
 from pmde._solvers.chain.system import IMPRECISE, OK, Layout, Shape, extent
+from pmde._solvers.chain.taylor import Stepper
 from pmde._solvers.jit import apart, inline
 from pmde._solvers.small import (
     add,
@@ -148,6 +148,7 @@ def covariance_filter(
             steady = has_settled(shape, P, before)
             slot += 1
             assign(view(record.covariances, slot, n, n), P)
+            assign(view(record.moves, slot, n, n), step)
             assign(view(record.gains, slot, p, n + 1), gains)
 
         predict_mean(shape, stepper, layout, i, i == first, step, mean, work)
@@ -162,6 +163,6 @@ def covariance_filter(
         record.slots[entry] = slot
         if steady and errors[0, 0] >= 0 and is_plain(shape, sigma):
             known = step, outputs, gains
-            i += coast(shape, stepper.blocks, layout, y, record, (i, entry, end), known, mean)
+            i += coast(shape, layout, y, record, (i, entry, end), known, mean)
         i += 1
     return OK

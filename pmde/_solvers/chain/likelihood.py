@@ -11,7 +11,6 @@ from pmde._solvers.chain.covariance_filter import covariance_filter
 from pmde._solvers.chain.evidence import evidence
 from pmde._solvers.chain.record import Record, new_record
 from pmde._solvers.chain.root_filter import root_filter
-from pmde._solvers.chain.steps import Stepper, expand, expand_reverse, new_stepper
 from pmde._solvers.chain.system import (
     ARGUMENTS,
     IMPRECISE,
@@ -23,7 +22,9 @@ from pmde._solvers.chain.system import (
     collect,
     unpack,
 )
-from pmde._solvers.jit import INNER, allocating, is_fixed, kernel
+from pmde._solvers.chain.taylor import Stepper, expand, expand_reverse, new_stepper, survey
+from pmde._solvers.compiler import is_fixed
+from pmde._solvers.jit import INNER, allocating, kernel
 from pmde._solvers.small import assign, local, multiply, view
 
 
@@ -90,10 +91,10 @@ def likelihood(
     layout = Layout(order, bounds, steps, leads, inputs)
     check_sizes(values, layout, y, sigma)
     stepper, record = new_stepper(shape, blocks, layout), new_record(shape, layout)
-    anchors = new_anchors(shape, stepper, len(values))
+    anchors = new_anchors(shape, stepper, len(y) if len(values) == 1 else len(record.slots))
     gvalues, gy, gsigma = np.zeros(values.shape), np.empty(y.shape), np.zeros(sigma.shape)
     precision, nothing = np.empty((len(y) * leave_one_out[0], y.shape[1])), np.empty((0, 0))
-    total, status, shared = 0.0, np.full(1, OK), len(values) == 1
+    total, status, shared = np.zeros(1), np.zeros(1, np.int64), len(values) == 1
     for i in range(len(sigma)):
         for o in range(shape.p):
             if sigma[i, o] < 0:
@@ -105,14 +106,15 @@ def likelihood(
         if own == unit:
             unpack(values, slots, own, stepper.theta)
             expand(shape, stepper)
-            tabulate(shape, stepper, anchors)
+            found = stepper.steps if shared else survey(layout, bounds[unit], bounds[unit + 1])
+            tabulate(shape, stepper, anchors, found)
         if rows > 0:
             status[0] = covariance_filter(shape, stepper, anchors, layout, unit, y, sigma, record)
             if status[0] == IMPRECISE:
                 status[0] = _refilter(shape, stepper, layout, unit, y, sigma, record, nothing)
             if status[0] == OK:
                 status[0], part = evidence(shape, record, rows, nothing)
-                total += part
+                total[0] += part
             if status[0] != OK:
                 break
             adjoint(shape, stepper, anchors, layout, unit, sigma, record, gy, gsigma, precision)
@@ -121,9 +123,9 @@ def likelihood(
             expand_reverse(shape, stepper)
             collect(stepper.gtheta, slots, own, gvalues)
 
-    if status[0] == OK and not (np.isfinite(total) and _finite(gvalues) and _finite(gsigma)):
+    if status[0] == OK and not (np.isfinite(total[0]) and _finite(gvalues) and _finite(gsigma)):
         status[0] = OVERFLOW
     if status[0] != OK:
-        total = -np.inf
+        total[0] = -np.inf
         gvalues, gy, gsigma = np.zeros(values.shape), np.zeros(y.shape), np.zeros(sigma.shape)
-    return status, np.full(1, total), gvalues, gy, gsigma, precision
+    return status, total, gvalues, gy, gsigma, precision

@@ -8,14 +8,7 @@ import numpy as np
 
 from pmde._solvers.chain.factor import cholesky, cholesky_reverse
 from pmde._solvers.chain.record import start_covariance, start_reverse
-from pmde._solvers.chain.steps import (
-    Stepper,
-    discretise,
-    discretise_reverse,
-    expand,
-    expand_reverse,
-    new_stepper,
-)
+from pmde._solvers.chain.steps import discretise, discretise_reverse
 from pmde._solvers.chain.system import (
     ARGUMENTS,
     FIRST,
@@ -29,6 +22,7 @@ from pmde._solvers.chain.system import (
     drive,
     unpack,
 )
+from pmde._solvers.chain.taylor import Stepper, expand, expand_reverse, new_stepper
 from pmde._solvers.jit import allocating, inner, kernel
 from pmde._solvers.small import add, add_product, assign, clear, local, multiply, view
 from pmde._solvers.small import window as at

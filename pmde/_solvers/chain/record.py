@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from pmde._solvers.chain.steps import Stepper, discretise
+from pmde._solvers.chain.steps import discretise
 from pmde._solvers.chain.system import FLAT, OK, STEP, Layout, Shape, drive, extent
+from pmde._solvers.chain.taylor import Stepper
 from pmde._solvers.jit import allocating, inline, inner
 from pmde._solvers.small import add_product, assign, clear, local, multiply, view
 from pmde._solvers.small import window as at
@@ -25,8 +26,9 @@ class Record(NamedTuple):
 
     means: np.ndarray  # n × (1 + d) for each entry
     residuals: np.ndarray  # p × (1 + d) for each entry: each reading less its prediction
-    slots: np.ndarray  # for each entry, its row in the next two; a steady stretch shares one
+    slots: np.ndarray  # for each entry, its row in the next three; a steady stretch shares one
     covariances: np.ndarray  # n × n, or a factor of it from the square-root filter
+    moves: np.ndarray  # n × n: the A of the step before, for the adjoint
     gains: np.ndarray  # p × (n + 1): each reading's gain, then 1/S, which is 0 if it is missing
     flat: np.ndarray  # (1 + d) square: maps (1, standard normals) to (1, β) given the data
     work: np.ndarray
@@ -39,17 +41,21 @@ def new_record(shape: Shape, layout: Layout) -> Record:
     for unit in range(len(layout.bounds) - 1):
         entries = max(entries, layout.bounds[unit + 1] - layout.bounds[unit] + 1)
     # One block, which malloc keeps between calls. It would hand several back, to be paged in anew.
-    a, b, d = entries * n * c, entries * (n + p) * c, entries * ((n + p) * c + n * n)
+    a, b, square = entries * n * c, entries * (n + p) * c, entries * n * n
+    d = b + 2 * square
     store = np.empty(d + entries * p * (n + 1))
     if _LINUX and store.nbytes > 2**24:  # huge pages, as NumPy asks for, are far cheaper to page in
         _madvise((np.int64(store.ctypes.data) + 4095) & -4096, store.nbytes - 4096, 14)
+    flat = np.empty((c, c))
+    flat[0, 0] = 1.0
     return Record(
         store[:a].reshape((entries, n * c)),
         store[a:b].reshape((entries, p * c)),
         np.empty(entries, np.int64),
-        store[b:d].reshape((entries, n * n)),
+        store[b : b + square].reshape((entries, n * n)),
+        store[b + square : d].reshape((entries, n * n)),
         store[d:].reshape((entries, p * (n + 1))),
-        np.ones((c, c)),
+        flat,
         np.empty((21, (2 * n + p + 2 * shape.k + 1) * (2 * n + c + 2 * shape.k + 1))),
     )
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from pmde._solvers.chain.factor import cholesky, rotate, triangulate
 from pmde._solvers.chain.record import Record, begin, carry, predict_mean, residual
-from pmde._solvers.chain.steps import Stepper, discretise
+from pmde._solvers.chain.steps import discretise
 from pmde._solvers.chain.system import CONTRADICTION, OK, OVERFLOW, Layout, Shape
+from pmde._solvers.chain.taylor import Stepper
 from pmde._solvers.jit import inline, inner
 from pmde._solvers.small import add, add_product, assign, clear, local, multiply, view
 from pmde._solvers.small import window as at
@@ -135,6 +136,8 @@ def _run(
             back = view(trail, entry, n, 2 * n + c)
             assign(at(back, 0, 0, n, 2 * n), at(X, 1 + n, 1, n, 2 * n))
             assign(at(back, 0, 2 * n, n, c), shift)
+        else:
+            assign(view(record.moves, entry, n, n), step)
     return OK, 0, 0.0
 
 

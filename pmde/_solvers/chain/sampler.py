@@ -11,8 +11,9 @@ import numpy as np
 from pmde._solvers.chain.covariance_filter import observe, propagate
 from pmde._solvers.chain.factor import cholesky
 from pmde._solvers.chain.record import mirror, predict_mean, residual, start_covariance
-from pmde._solvers.chain.steps import Stepper, discretise, expand, new_stepper
+from pmde._solvers.chain.steps import discretise
 from pmde._solvers.chain.system import IMPRECISE, OK, Layout, Shape, extent, unpack
+from pmde._solvers.chain.taylor import Stepper, expand, new_stepper
 from pmde._solvers.jit import apart, kernel
 from pmde._solvers.small import add, add_product, assign, clear, local, multiply, natural, view
 from pmde._solvers.small import window as at

@@ -1,6 +1,8 @@
 """Tight loops over a stretch whose covariances have settled, so that only the means move.
 
 They serve the commonest long record: one output with one sigma, no inputs and no flat directions.
+Each takes its step and its reading as one matrix, since their speed is set by the length of the
+chain of operations from one row to the next.
 """
 
 import numpy as np
@@ -21,7 +23,6 @@ def is_plain(shape: Shape, sigma: np.ndarray) -> bool:
 @inline
 def coast(
     shape: Shape,
-    blocks: np.ndarray,
     layout: Layout,
     y: np.ndarray,
     record: Record,
@@ -31,23 +32,24 @@ def coast(
 ) -> int:
     """Filter the rows that repeat the latest one's step and have a reading; returns how many.
 
-    `span` is that row's position and entry, and the unit's end. It uses rows 18 and 19 of `work`.
+    `span` is that row's position and entry, and the unit's end. It uses rows 17 to 19 of `work`.
     """
     n, (i, entry, end), (step, outputs, gain) = shape.n, span, known
     before, CA = local(shape, record.work, 18, n, 1), local(shape, record.work, 19, 1, n)
     multiply(CA, at(outputs, 0, 0, 1, n), at(step, 0, 0, n, n))
+    K, both = at(gain, 0, 0, 1, n).T, local(shape, record.work, 17, n, n)
+    assign(both, step)
+    add_product(both, -1.0, K, CA)
     h, slot, count = layout.steps[i], record.slots[entry], 0
     for later in range(i + 1, end):
         v = y[natural(layout.order[natural(later)]), 0] - outputs[0, n]
         if layout.steps[later] != h or np.isnan(v):
             break
         assign(before, mean)
+        multiply(mean, both, before)
+        add(mean, v, K)
         for j in range(n):
             v -= CA[0, j] * before[j, 0]
-        for b in range(shape.blocks):
-            lo, w = extent(shape, blocks, b)
-            multiply(at(mean, lo, 0, w, 1), at(step, lo, lo, w, w), at(before, lo, 0, w, 1))
-        add(mean, v, at(gain, 0, 0, 1, n).T)
         count += 1
         now = natural(entry + count)
         view(record.residuals, 0, 1, now + 1)[0, now], record.slots[now] = v, slot
@@ -69,7 +71,7 @@ def coast_back(
     """The adjoint's work on r, for the rows that share their slot with the row before.
 
     `span` is the first such row's position and entry. N's part of the gradient is the same at each,
-    and is left to the caller. Returns their number and Σu². It uses rows 17 to 19 of `work`.
+    and is left to the caller. Returns their number and Σu². It uses rows 15 to 19 of `work`.
     """
     n, (i, entry), (step, outputs), (r, smoothed, gstep, goutputs) = shape.n, span, known, moving
     slot, count, squares = record.slots[entry], 0, 0.0
@@ -77,20 +79,23 @@ def coast_back(
     P = local(shape, record.work, 19, n, n)
     assign(gain, view(record.gains, slot, 1, n + 1))
     assign(P, view(record.covariances, slot, n, n))
+    both, CA = local(shape, record.work, 15, n, n), local(shape, record.work, 16, 1, n)
+    multiply(CA, at(outputs, 0, 0, 1, n), step)
+    assign(both, step)
+    add_product(both, -1.0, at(gain, 0, 0, 1, n).T, CA)
     means, residuals = view(record.means, 0, entry, n), view(record.residuals, 0, 1, entry + 1)
     while record.slots[natural(entry - count - 1)] == slot:
         u = gain[0, n] * residuals[0, natural(entry - count)]
-        for j in range(n):
-            u -= gain[0, j] * r[j, 0]
         assign(ahead, r)
+        multiply(r, both.T, ahead)
+        add(r, u, CA.T)
+        for j in range(n):
+            u -= gain[0, j] * ahead[j, 0]
         add(ahead, u, at(outputs, 0, 0, 1, n).T)
         add(at(goutputs, 0, 0, 1, n), u, smoothed.T)
         goutputs[0, n] += u
         view(gy, 0, 1, len(gy))[0, natural(layout.order[natural(i - count)])] = -u
         count, squares = count + 1, squares + u * u
-        for b in range(shape.blocks):
-            lo, w = extent(shape, blocks, b)
-            multiply(at(r, lo, 0, w, 1), at(step, lo, lo, w, w).T, at(ahead, lo, 0, w, 1))
         assign(smoothed, at(means, entry - count, 0, 1, n).T)
         add_product(smoothed, 1.0, P, r)
         for b in range(shape.blocks):

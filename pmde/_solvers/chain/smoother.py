@@ -6,8 +6,8 @@ from pmde._solvers.chain.evidence import evidence
 from pmde._solvers.chain.factor import triangulate
 from pmde._solvers.chain.record import Record, new_record
 from pmde._solvers.chain.root_filter import root_filter
-from pmde._solvers.chain.steps import expand, new_stepper
 from pmde._solvers.chain.system import ARGUMENTS, OK, Layout, Shape, check_sizes, unpack
+from pmde._solvers.chain.taylor import expand, new_stepper
 from pmde._solvers.jit import inner, kernel
 from pmde._solvers.small import add_product, assign, clear, local, multiply, view
 from pmde._solvers.small import window as at

@@ -1,13 +1,9 @@
 """Exact discretisation of a step of any length, and its reverse pass.
 
-A step is the matrix ``[A | Q | Γ0 | Γ1]``, for x' = Ax + Γ0·level + Γ1·change + N(0, Q). A short
-step is a Taylor series, whose terms are computed once for each set of coefficients; a long one is
-a short one composed with itself. Nothing is subtracted, inverted or diagonalised, so tiny steps,
-long gaps, repeated roots and singular F all keep their accuracy. A stationary start is a step of
-infinite length.
+A short step is a Taylor series, and a long one is a short one composed with itself. Nothing is
+subtracted, inverted or diagonalised, so tiny steps, long gaps, repeated roots and singular F all
+keep their accuracy. A stationary start is a step of infinite length.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,17 +13,16 @@ from pmde._solvers.chain.system import (
     KIND,
     OK,
     OVERFLOW,
-    SIZE,
     STATIONARY,
     STEP,
     UNSTABLE,
     WHITE,
-    Layout,
     Shape,
     extent,
-    theta_columns,
 )
-from pmde._solvers.jit import allocating, apart, inline, inner
+from pmde._solvers.chain.taylor import LEVELS, Stepper, terms
+from pmde._solvers.jit import apart, inline
+from pmde._solvers.series import spread_series, sum_series
 from pmde._solvers.small import (
     add,
     add_product,
@@ -36,159 +31,13 @@ from pmde._solvers.small import (
     local,
     multiply,
     rescale,
-    spread_series,
-    sum_series,
     view,
 )
 from pmde._solvers.small import window as at
 
-LEVELS = 128  # the most compositions in one step
 # A mode that outlives this many doublings is 1e14 times slower than the fastest, and rounding
 # can no longer tell it from an undamped one.
 SETTLING = 54
-
-
-class Stepper(NamedTuple):
-    """One unit's coefficients, their Taylor series, and the tape of the latest step."""
-
-    blocks: np.ndarray
-    theta: np.ndarray
-    gtheta: np.ndarray
-    series: np.ndarray
-    gseries: np.ndarray
-    base: np.ndarray  # for each block, the step length that its series is scaled to
-    fraction: np.ndarray  # for each block, the share of `base` at which the series was summed
-    depth: np.ndarray  # for each block, the number of compositions on the tape
-    tape: np.ndarray
-    single: np.ndarray  # for each composition: it added one discrete step, rather than doubled
-    work: np.ndarray
-    stride: int  # rows of `series` for each block
-    longest: float
-    changes: int  # how often the step differs from the one before
-
-
-@allocating
-def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
-    """Allocate a `Stepper` for any unit of `layout`."""
-    count, w, longest = shape.blocks + 0, 0, 0.0
-    for b in range(count):
-        w = max(w, blocks[b, SIZE])
-        for unit in range(len(layout.leads)):
-            longest = max(longest, layout.leads[unit, b])
-    changes, previous = 0, 0.0
-    for h in layout.steps:
-        if h != previous:
-            longest, changes, previous = max(longest, h), changes + 1, h
-    size, stride = 2 * w * (w + shape.k), _terms(shape, w, 1.0)
-    rows, columns = shape.n + shape.p, theta_columns(shape)
-    return Stepper(
-        blocks,
-        np.zeros((rows, columns)),
-        np.zeros((rows, columns)),
-        np.empty((count * stride, size)),
-        np.zeros((count * stride, size)),
-        np.empty(count),
-        np.empty(count),
-        np.empty(count, np.int64),
-        np.empty((count * LEVELS, size)),
-        np.empty(count * LEVELS, np.int64),
-        np.empty((4, size)),
-        stride,
-        longest if longest > 0 else 1.0,
-        changes,
-    )
-
-
-@inline
-def _terms(shape: Shape, w: int, fraction: float) -> int:
-    """How many terms reach rounding error, at a fraction of the base step; a multiple of four.
-
-    The smallest entry of Q starts at power 2w − 1, and later terms fall like (4·fraction)ʲ/j!.
-    """
-    if shape.hold == STEP:
-        return 1
-    return 4 * ((w + 7) // 2 + (fraction > 1 / 16) + 3 * (fraction > 1 / 4))
-
-
-@inline
-def _rate(shape: Shape, stepper: Stepper, b: int) -> float:
-    """A measure of F's fastest rate that ignores the states' units: max tr(|F|ʲ)^(1/j)."""
-    lo, w = extent(shape, stepper.blocks, b)
-    size = local(shape, stepper.work, 0, w, w)
-    power = local(shape, stepper.work, 1, w, w)
-    previous = local(shape, stepper.work, 2, w, w)
-    for i in range(w):
-        for j in range(w):
-            size[i, j] = abs(stepper.theta[lo + i, lo + j])
-    assign(power, size)
-    rate = 0.0
-    for j in range(w):
-        trace = 0.0
-        for i in range(w):
-            trace += power[i, i]
-        rate = max(rate, trace ** (1.0 / (j + 1)))
-        assign(previous, power)
-        multiply(power, previous, size)
-    return rate
-
-
-@inner
-def expand(shape: Shape, stepper: Stepper) -> None:
-    """Compute the series of every block from `stepper.theta`. Term j has power j + 1."""
-    n, k, theta = shape.n, shape.k, stepper.theta
-    for b in range(shape.blocks):
-        lo, w = extent(shape, stepper.blocks, b)
-        base = 1.0
-        if shape.hold != STEP and stepper.blocks[b, KIND] != WHITE:
-            rate = _rate(shape, stepper, b)
-            base = 2 / rate if rate > 0 else stepper.longest
-        stepper.base[b] = base
-        F, G = at(theta, lo, lo, w, w), at(theta, lo, n + k + 1, w, shape.g)
-        term = local(shape, stepper.work, 0, w, 2 * (w + k))
-        clear(term)
-        add(at(term, 0, 0, w, w), base, F)
-        add_product(at(term, 0, w, w, w), base, G, G.T)
-        if shape.hold != IMPULSE:
-            add(at(term, 0, 2 * w, w, k), base, at(theta, lo, n, w, k))
-            add(at(term, 0, 2 * w + k, w, k), base / 2, at(theta, lo, n, w, k))
-        following = local(shape, stepper.work, 1, w, 2 * (w + k))
-        for j in range(_terms(shape, w, 1.0)):
-            assign(view(stepper.series, b * stepper.stride + j, w, 2 * (w + k)), term)
-            multiply(following, F, term)
-            rescale(following, base / (j + 2))
-            assign(term, following)
-            add(at(term, 0, w, w, w), 1.0, at(following, 0, w, w, w).T)
-            rescale(at(term, 0, 2 * w + k, w, k), (j + 2) / (j + 3))
-
-
-@inner
-def expand_reverse(shape: Shape, stepper: Stepper) -> None:
-    """Move the gradient in `stepper.gseries` to `stepper.gtheta`."""
-    n, k, theta, gtheta = shape.n, shape.k, stepper.theta, stepper.gtheta
-    for b in range(shape.blocks):
-        lo, w = extent(shape, stepper.blocks, b)
-        base, columns = stepper.base[b], 2 * (w + k)
-        g = local(shape, stepper.work, 0, w, columns)
-        later = local(shape, stepper.work, 1, w, columns)
-        gF = local(shape, stepper.work, 2, w, w)
-        clear(later)
-        clear(gF)
-        for j in range(_terms(shape, w, 1.0) - 1, -1, -1):
-            row = b * stepper.stride + j
-            add_product(gF, base / (j + 2), later, view(stepper.series, row, w, columns).T)
-            assign(g, view(stepper.gseries, row, w, columns))
-            clear(view(stepper.gseries, row, w, columns))
-            add_product(g, base / (j + 2), at(theta, lo, lo, w, w).T, later)
-            assign(later, g)
-            add(at(later, 0, w, w, w), 1.0, at(g, 0, w, w, w).T)
-            rescale(at(later, 0, 2 * w + k, w, k), (j + 1) / (j + 2))
-        add(gF, base, at(later, 0, 0, w, w))
-        add(at(gtheta, lo, lo, w, w), 1.0, gF)
-        G = at(theta, lo, n + k + 1, w, shape.g)
-        add_product(at(gtheta, lo, n + k + 1, w, shape.g), base, at(later, 0, w, w, w), G)
-        if shape.hold != IMPULSE:
-            add(at(gtheta, lo, n, w, k), base, at(later, 0, 2 * w, w, k))
-            add(at(gtheta, lo, n, w, k), base, at(later, 0, 2 * w + k, w, k))
 
 
 @inline
@@ -233,7 +82,7 @@ def advance(
         if not x <= 1:
             return OVERFLOW
         stepper.fraction[b] = x
-        sum_series(now, stepper.series, first, _terms(shape, w, x), x)
+        sum_series(now, stepper.series, first, terms(shape, w, x), x)
         for i in range(w):
             excess[0, i] = now[i, i]
             now[i, i] += 1.0
@@ -302,7 +151,7 @@ def retreat(shape: Shape, stepper: Stepper, b: int, g: np.ndarray) -> None:
         add(view(stepper.gseries, first, w, columns), 1.0, g)
     else:
         x = stepper.fraction[b]
-        spread_series(g, stepper.gseries, first, _terms(shape, w, x), x)
+        spread_series(g, stepper.gseries, first, terms(shape, w, x), x)
 
 
 @inline
@@ -312,6 +161,22 @@ def _isolate_flat(step: np.ndarray, w: int, k: int, flat: int) -> None:
         for j in range(2 * (w + k)):
             if i < flat or j < flat or w <= j < w + flat:
                 step[i, j] = 0.0
+
+
+@inline
+def place(shape: Shape, lo: int, w: int, block: np.ndarray, step: np.ndarray) -> None:
+    """Copy the step of the `w` states from `lo` on into the step of all the states."""
+    assign(at(step, lo, lo, w, w), block)
+    assign(at(step, lo, shape.n + lo, w, w), at(block, 0, w, w, w))
+    assign(at(step, lo, 2 * shape.n, w, 2 * shape.k), at(block, 0, 2 * w, w, 2 * shape.k))
+
+
+@inline
+def gather(shape: Shape, lo: int, w: int, block: np.ndarray, step: np.ndarray) -> None:
+    """The copy of `place`, the other way."""
+    assign(at(block, 0, 0, w, w), at(step, lo, lo, w, w))
+    assign(at(block, 0, w, w, w), at(step, lo, shape.n + lo, w, w))
+    assign(at(block, 0, 2 * w, w, 2 * shape.k), at(step, lo, 2 * shape.n, w, 2 * shape.k))
 
 
 @apart
@@ -347,9 +212,7 @@ def discretise(
             _isolate_flat(now, w, k, flat)
             for i in range(flat):
                 now[i, i] = 1.0
-        assign(at(step, lo, lo, w, w), at(now, 0, 0, w, w))
-        assign(at(step, lo, n + lo, w, w), at(now, 0, w, w, w))
-        assign(at(step, lo, 2 * n, w, 2 * k), at(now, 0, 2 * w, w, 2 * k))
+        place(shape, lo, w, now, step)
     return OK
 
 
@@ -360,9 +223,7 @@ def discretise_reverse(shape: Shape, stepper: Stepper, opening: bool, gstep: np.
     for b in range(shape.blocks):
         lo, w = extent(shape, stepper.blocks, b)
         g = local(shape, stepper.work, 0, w, 2 * (w + k))
-        assign(at(g, 0, 0, w, w), at(gstep, lo, lo, w, w))
-        assign(at(g, 0, w, w, w), at(gstep, lo, n + lo, w, w))
-        assign(at(g, 0, 2 * w, w, 2 * k), at(gstep, lo, 2 * n, w, 2 * k))
+        gather(shape, lo, w, g, gstep)
         if shape.d > 0 and opening:
             _isolate_flat(g, w, k, stepper.blocks[b, FLAT])
         if shape.hold == IMPULSE:

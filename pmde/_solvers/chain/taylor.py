@@ -1,0 +1,201 @@
+"""One unit's coefficients as the Taylor series of a short step, and its reverse pass.
+
+A step is the matrix ``[A | Q | Γ0 | Γ1]``, for x' = Ax + Γ0·level + Γ1·change + N(0, Q). In
+discrete time the series is the single step.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmde._solvers.chain.system import (
+    IMPULSE,
+    KIND,
+    SIZE,
+    STEP,
+    WHITE,
+    Layout,
+    Shape,
+    extent,
+    theta_columns,
+)
+from pmde._solvers.jit import allocating, apart, inline, inner
+from pmde._solvers.small import (
+    add,
+    add_product,
+    assign,
+    clear,
+    local,
+    multiply,
+    natural,
+    rescale,
+    view,
+)
+from pmde._solvers.small import window as at
+
+LEVELS = 128  # the most compositions in one step
+
+
+class Survey(NamedTuple):
+    """What decides the size of a table of steps."""
+
+    changes: int  # how often the step differs from the one before
+    longest: float
+    usual: float  # a length that few steps exceed
+
+
+class Stepper(NamedTuple):
+    """One unit's coefficients, their Taylor series, and the tape of the latest step."""
+
+    blocks: np.ndarray
+    theta: np.ndarray
+    gtheta: np.ndarray
+    series: np.ndarray
+    gseries: np.ndarray
+    base: np.ndarray  # for each block, the step length that its series is scaled to
+    fraction: np.ndarray  # for each block, the share of `base` at which the series was summed
+    depth: np.ndarray  # for each block, the number of compositions on the tape
+    tape: np.ndarray
+    single: np.ndarray  # for each composition: it added one discrete step, rather than doubled
+    work: np.ndarray
+    stride: int  # rows of `series` for each block
+    longest: float  # of all steps and leads
+    steps: Survey  # of all units
+
+
+@inner
+def survey(layout: Layout, first: int, end: int) -> Survey:
+    """Survey the steps into the positions of some whole units."""
+    steps, changes = layout.steps, 0
+    for i in range(first + 1, end):
+        changes += steps[natural(i)] != steps[natural(i - 1)]
+    longest, total, left, i = 0.0, 0.0, changes, first
+    while left:
+        i = natural(i + 1)
+        left -= steps[i] != steps[natural(i - 1)]
+        longest, total = steps[i] if steps[i] > longest else longest, total + steps[i]
+    # Were the steps exponential, about four would be longer than this.
+    usual = total / (i - first + 1) * np.log(1 + changes / 4)
+    return Survey(changes, longest, min(usual, longest))
+
+
+@allocating
+def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
+    """Allocate a `Stepper` for any unit of `layout`."""
+    count, w = shape.blocks + 0, 0
+    steps = survey(layout, np.int64(0), len(layout.steps))
+    longest = steps.longest
+    for b in range(count):
+        w = max(w, blocks[b, SIZE])
+        for unit in range(len(layout.leads)):
+            longest = max(longest, layout.leads[unit, b])
+    size, stride = 2 * w * (w + shape.k), terms(shape, w, 1.0)
+    rows, columns = shape.n + shape.p, theta_columns(shape)
+    return Stepper(
+        blocks,
+        np.zeros((rows, columns)),
+        np.zeros((rows, columns)),
+        np.empty((count * stride, size)),
+        np.zeros((count * stride, size)),
+        np.empty(count),
+        np.empty(count),
+        np.empty(count, np.int64),
+        np.empty((count * LEVELS, size)),
+        np.empty(count * LEVELS, np.int64),
+        np.empty((5, size)),
+        stride,
+        longest if longest > 0 else 1.0,
+        steps,
+    )
+
+
+@inline
+def terms(shape: Shape, w: int, fraction: float) -> int:
+    """How many terms reach rounding error, at a fraction of the base step; a multiple of four.
+
+    The smallest entry of Q starts at power 2w − 1, and later terms fall like (4·fraction)ʲ/j!.
+    """
+    if shape.hold == STEP:
+        return 1
+    return 4 * ((w + 7) // 2 + (fraction > 1 / 16) + 3 * (fraction > 1 / 4))
+
+
+@inline
+def _rate(shape: Shape, stepper: Stepper, b: int) -> float:
+    """A measure of F's fastest rate that ignores the states' units: max tr(|F|ʲ)^(1/j)."""
+    lo, w = extent(shape, stepper.blocks, b)
+    size = local(shape, stepper.work, 0, w, w)
+    power = local(shape, stepper.work, 1, w, w)
+    previous = local(shape, stepper.work, 2, w, w)
+    for i in range(w):
+        for j in range(w):
+            size[i, j] = abs(stepper.theta[lo + i, lo + j])
+    assign(power, size)
+    rate = 0.0
+    for j in range(w):
+        trace = 0.0
+        for i in range(w):
+            trace += power[i, i]
+        rate = max(rate, trace ** (1.0 / (j + 1)))
+        assign(previous, power)
+        multiply(power, previous, size)
+    return rate
+
+
+@apart
+def expand(shape: Shape, stepper: Stepper) -> None:
+    """Compute the series of every block from `stepper.theta`. Term j has power j + 1."""
+    n, k, theta = shape.n, shape.k, stepper.theta
+    for b in range(shape.blocks):
+        lo, w = extent(shape, stepper.blocks, b)
+        base = 1.0
+        if shape.hold != STEP and stepper.blocks[b, KIND] != WHITE:
+            rate = _rate(shape, stepper, b)
+            base = 2 / rate if rate > 0 else stepper.longest
+        stepper.base[b] = base
+        F, G = at(theta, lo, lo, w, w), at(theta, lo, n + k + 1, w, shape.g)
+        term = local(shape, stepper.work, 0, w, 2 * (w + k))
+        clear(term)
+        add(at(term, 0, 0, w, w), base, F)
+        add_product(at(term, 0, w, w, w), base, G, G.T)
+        if shape.hold != IMPULSE:
+            add(at(term, 0, 2 * w, w, k), base, at(theta, lo, n, w, k))
+            add(at(term, 0, 2 * w + k, w, k), base / 2, at(theta, lo, n, w, k))
+        following = local(shape, stepper.work, 1, w, 2 * (w + k))
+        for j in range(terms(shape, w, 1.0)):
+            assign(view(stepper.series, b * stepper.stride + j, w, 2 * (w + k)), term)
+            multiply(following, F, term)
+            rescale(following, base / (j + 2))
+            assign(term, following)
+            add(at(term, 0, w, w, w), 1.0, at(following, 0, w, w, w).T)
+            rescale(at(term, 0, 2 * w + k, w, k), (j + 2) / (j + 3))
+
+
+@apart
+def expand_reverse(shape: Shape, stepper: Stepper) -> None:
+    """Move the gradient in `stepper.gseries` to `stepper.gtheta`."""
+    n, k, theta, gtheta = shape.n, shape.k, stepper.theta, stepper.gtheta
+    for b in range(shape.blocks):
+        lo, w = extent(shape, stepper.blocks, b)
+        base, columns = stepper.base[b], 2 * (w + k)
+        g = local(shape, stepper.work, 0, w, columns)
+        later = local(shape, stepper.work, 1, w, columns)
+        gF = local(shape, stepper.work, 2, w, w)
+        clear(later)
+        clear(gF)
+        for j in range(terms(shape, w, 1.0) - 1, -1, -1):
+            row = b * stepper.stride + j
+            add_product(gF, base / (j + 2), later, view(stepper.series, row, w, columns).T)
+            assign(g, view(stepper.gseries, row, w, columns))
+            clear(view(stepper.gseries, row, w, columns))
+            add_product(g, base / (j + 2), at(theta, lo, lo, w, w).T, later)
+            assign(later, g)
+            add(at(later, 0, w, w, w), 1.0, at(g, 0, w, w, w).T)
+            rescale(at(later, 0, 2 * w + k, w, k), (j + 1) / (j + 2))
+        add(gF, base, at(later, 0, 0, w, w))
+        add(at(gtheta, lo, lo, w, w), 1.0, gF)
+        G = at(theta, lo, n + k + 1, w, shape.g)
+        add_product(at(gtheta, lo, n + k + 1, w, shape.g), base, at(later, 0, w, w, w), G)
+        if shape.hold != IMPULSE:
+            add(at(gtheta, lo, n, w, k), base, at(later, 0, 2 * w, w, k))
+            add(at(gtheta, lo, n, w, k), base, at(later, 0, 2 * w + k, w, k))

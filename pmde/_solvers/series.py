@@ -1,0 +1,87 @@
+"""Power series of small matrices, in vector registers: most of an uneven step's cost."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from pmde._solvers.emit import INDEX, REAL, Matrix, count, routine, scaled_sum
+
+
+def _by_vectors(builder: Any, matrix: Matrix, x: Any, body: Callable[..., None]) -> None:
+    """Run `body` on four entries at a time, then two, of a packed matrix of even size.
+
+    `body` receives a function that points to the current entries in a row, and x in every lane.
+    """
+    size = builder.mul(matrix.rows, matrix.columns)
+    fours = builder.ashr(size, INDEX(2))
+    twos = builder.and_(builder.ashr(size, INDEX(1)), INDEX(1))
+    for lanes, turns, start in ((4, fours, INDEX(0)), (2, twos, builder.shl(fours, INDEX(2)))):
+        vector = ir.VectorType(REAL, lanes)
+        xs = vector(None)
+        for lane in range(lanes):
+            xs = builder.insert_element(xs, x, INDEX(lane))
+        with count(builder, turns) as i:
+            offset = builder.add(start, builder.mul(i, INDEX(lanes)))
+
+            def point(row: Any, offset: Any = offset, vector: Any = vector) -> Any:
+                return builder.bitcast(builder.gep(row, [offset]), vector.as_pointer())
+
+            body(point, xs)
+
+
+@contextmanager
+def _fours(builder: Any, table: Matrix, first: Any, terms: Any, falling: bool) -> Iterator[Any]:
+    """Loop over the terms' rows in fours, which make independent chains."""
+    groups = builder.ashr(terms, INDEX(2))
+    with count(builder, groups) as turn:
+        group = builder.sub(builder.sub(groups, INDEX(1)), turn) if falling else turn
+        row = builder.add(first, builder.shl(group, INDEX(2)))
+        yield [table.address(builder, builder.add(row, INDEX(j)), INDEX(0)) for j in range(4)]
+
+
+def _sum(builder: Any, out: Matrix, table: Matrix, first: Any, terms: Any, x: Any) -> None:
+    def entries(point: Any, x: Any) -> None:
+        square = builder.fmul(x, x)
+        fourth = builder.fmul(square, square)
+        totals = [cgutils.alloca_once_value(builder, x.type(None)) for _ in range(4)]
+        with _fours(builder, table, first, terms, falling=True) as rows:
+            for total, row in zip(totals, rows, strict=True):
+                term = builder.load(point(row), align=8)
+                builder.store(scaled_sum(builder, term, fourth, builder.load(total)), total)
+        a, b, c, d = map(builder.load, totals)
+        low, high = scaled_sum(builder, a, x, b), scaled_sum(builder, c, x, d)
+        total = builder.fmul(x, scaled_sum(builder, low, square, high))
+        builder.store(total, point(out.data), align=8)
+
+    _by_vectors(builder, out, x, entries)
+
+
+def _spread(builder: Any, g: Matrix, table: Matrix, first: Any, terms: Any, x: Any) -> None:
+    def entries(point: Any, x: Any) -> None:
+        square = builder.fmul(x, x)
+        powers = x, square, builder.fmul(square, x), builder.fmul(square, square)
+        kept = cgutils.alloca_once_value(builder, builder.load(point(g.data), align=8))
+        with _fours(builder, table, first, terms, falling=False) as rows:
+            share = builder.load(kept)
+            for power, row in zip(powers, rows, strict=True):
+                total = scaled_sum(builder, builder.load(point(row), align=8), power, share)
+                builder.store(total, point(row), align=8)
+            builder.store(builder.fmul(share, powers[3]), kept)
+
+    _by_vectors(builder, g, x, entries)
+
+
+@intrinsic
+def sum_series(_: Any, out: Any, table: Any, first: Any, terms: Any, x: Any) -> Any:
+    """``out[:] = Σ x**(j + 1) * table[first + j]`` over `terms`, a multiple of four."""
+    return routine((out, table, first, terms, x), _sum)
+
+
+@intrinsic
+def spread_series(_: Any, g: Any, table: Any, first: Any, terms: Any, x: Any) -> Any:
+    """``table[first + j] += x**(j + 1) * g``: the reverse of `sum_series`."""
+    return routine((g, table, first, terms, x), _spread)
