@@ -11,16 +11,21 @@ from oracle import (
     assert_draws_follow,
     assert_gradient,
     dense_fit,
+    driven_mean,
     free,
     value_and_gradient,
 )
+from scipy import stats
 
 from pmde import ODE, SDE, D, Start
+from pmde._ops.chain import Likelihood
 from pmde._processes import many_paths
 
 rng = np.random.default_rng(0)
 STEPS = {
-    # The table reaches the short steps, and the long and tiny ones test its ends.
+    # Steps that are short beside the time constants get a fine table.
+    "dense": rng.exponential(0.004, 400),
+    # These get a coarse one, and the long and tiny steps test its ends.
     "uneven": rng.permutation([*rng.exponential(0.05, 394), 0, 0, 1e-9, 1e-5, 4, 90]),
     "even stretches": np.repeat([0.5, 0.3, 0.5], [150, 100, 150]),
 }
@@ -32,6 +37,19 @@ PROCESSES = {
 }
 
 
+@pytest.fixture(params=["general", pytest.param("fixed", marks=pytest.mark.slow)])
+def _each_build(request, monkeypatch):
+    """Only a fixed build has the tables and settled loops. Take it without compiling a graph."""
+
+    def perform(op, node, inputs, outputs):
+        results = op.kernel(op.sizes, *inputs, fixed=request.param == "fixed")
+        for cell, result in zip(outputs, results, strict=True):
+            cell[0] = result
+
+    monkeypatch.setattr(Likelihood, "perform", perform)
+
+
+@pytest.mark.usefixtures("_each_build")
 @pytest.mark.parametrize("steps", STEPS)
 @pytest.mark.parametrize("kind", PROCESSES)
 def test_long_records(kind, steps):
@@ -49,15 +67,38 @@ def test_long_records(kind, steps):
     assert_gradient(function, point)
 
 
-def test_tabulated_steps_with_inputs_and_units():
-    t, unit = np.cumsum(STEPS["uneven"]), np.arange(400) // 200
-    point, u = as_point(a=[1.3, 0.6], gain=2.0), np.cos(3 * t)
+@pytest.mark.usefixtures("_each_build")
+@pytest.mark.parametrize("steps", ["dense", "uneven"])
+def test_units_with_their_own_coefficients_and_inputs(steps):
+    t, unit = np.cumsum(STEPS[steps]), np.repeat([0, 1, 2], [250, 145, 5])
+    point, u = as_point(a=[1.3, 0.6, 9], gain=2.0), np.cos(3 * t)
     with pm.Model() as model:
         a, gain = free(point).values()
         process = ODE(D**2 + a * D + 2, 0.5, forcing=[gain])
-        fit = process.observe("y", t, np.sin(t), 0.2, inputs=u, unit=unit)
-    function = value_and_gradient(model)
-    assert_close(function(point)[0], fit.log_marginal_likelihood(point))  # which uses no table
+        process.observe("y", t, np.sin(t), 0.2, inputs=u, unit=unit)
+    function, expected = value_and_gradient(model), 0.0
+    for i, a in enumerate(point["a"]):
+        own, A, B = unit == i, np.array([[0, 1], [-2, -a]]), np.array([[0], [2.0]])
+        start = np.linalg.solve(-A, B @ u[own][:1])
+        mean = driven_mean(A, B, t[own], u[own, None], "zero", start)[:, :1]
+        expected += dense_fit(ODE(D**2 + a * D + 2, 0.5), t[own], np.sin(t[own]), 0.2, mean=mean)[0]
+    assert_close(function(point)[0], expected)
+    assert_gradient(function, point)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("outputs", [30, 600])
+def test_many_outputs_in_a_compiled_model(outputs):
+    """A fixed build keeps its matrices on the stack, so the larger model must not get one."""
+    rng, point = np.random.default_rng(2), as_point(a=0.7)
+    t, C = np.cumsum(rng.exponential(0.1, 1000)), rng.normal(size=(outputs, 2))
+    y = np.where(rng.uniform(size=(1000, outputs)) < 1 / outputs, 1.0, np.nan)
+    with pm.Model() as model:
+        SDE([[-free(point)["a"], 1], [0, -2]], [0, 1], C=C).observe("y", t, y, 0.5)
+    function, (i, o) = value_and_gradient(model, compiled=True), np.nonzero(y == 1)
+    states = SDE([[-0.7, 1], [0, -2]], [0, 1]).kernel(t[i]).reshape(len(i), 2, len(i), 2)
+    K = np.einsum("ia,iajb,jb->ij", C[o], states, C[o]) + 0.25 * np.eye(len(i))
+    assert_close(function(point)[0], stats.multivariate_normal(cov=K).logpdf(y[i, o]))
     assert_gradient(function, point)
 
 

@@ -12,7 +12,7 @@ from pmde._solvers.chain.system import IMPRECISE, Shape
 
 def _deserves_fixed(sizes: Shape, rows: int) -> bool:
     """Whether a fixed build saves more, over a run of NUTS, than it takes to compile."""
-    return rows >= 1000 and sizes.n <= 10
+    return rows >= 1000 and sizes.is_small
 
 
 class Likelihood(KernelOp):

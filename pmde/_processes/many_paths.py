@@ -22,7 +22,7 @@ def is_worthwhile(fit: Fit, sources: np.ndarray, extras: tuple[Any, ...]) -> boo
     return (
         type(fit) is Fit
         and system.shape.d == 0
-        and system.shape.n <= 10
+        and system.shape.is_small
         and len(np.unique(sources)) >= FROM_DRAWS
         and len(sources) * len(fit.problem.rows) >= FROM_ROWS
         and not any(isinstance(v.type, SparseTensorType) for v in ancestors(list(symbols)))

@@ -17,7 +17,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
-from numba.core.typed_passes import NativeLowering
+from numba.core.typed_passes import NativeLowering, NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 ROUTINE = "pmde.routine"  # begins the name of each of `emit`'s routines
 
@@ -134,7 +135,11 @@ class _Into(Compiler):
 
     def define_pipelines(self) -> list[Any]:
         (manager,) = super().define_pipelines()
-        manager.passes = [(_Lowering if p is NativeLowering else p, x) for p, x in manager.passes]
+        manager.passes = [
+            (_Lowering if step is NativeLowering else step, name)
+            for step, name in manager.passes
+            if step not in (InlineClosureLikes, NopythonRewrites)  # for closures and array formulas
+        ]
         manager.finalize()
         return [manager]
 

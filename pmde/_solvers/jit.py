@@ -9,8 +9,10 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
-from pmde._solvers.compiler import ApartCompiler, EntryCompiler, PartCompiler, uncollected
+from pmde._solvers.compiler import ApartCompiler, EntryCompiler, PartCompiler, is_fixed, uncollected
 
 
 @cache
@@ -23,18 +25,45 @@ def fingerprint(*folders: Path) -> str:
 # Division by zero gives inf, as in NumPy: an exception would abort a sampler.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 _PART = {"no_cpython_wrapper": True, "pipeline_class": PartCompiler, **_OPTIONS}
-INNER = {"_nrt": False, **_PART}
+_INNER = {"_nrt": False, **_PART}
 
 #: A function, called from compiled code only, that may allocate.
 allocating = numba.njit(_nrt=True, **_PART)
 #: A function, called from compiled code only, that neither allocates nor counts references.
-inner = numba.njit(**INNER)
+inner = numba.njit(**_INNER)
 #: An `inner` function that is merged into its caller.
-inline = numba.njit(forceinline=True, **INNER)
+inline = numba.njit(forceinline=True, **_INNER)
 #: An `inner` function that is never merged, so that it stays out of its callers' hot loops.
-apart = numba.njit(**{**INNER, "pipeline_class": ApartCompiler})
+apart = numba.njit(**{**_INNER, "pipeline_class": ApartCompiler})
 #: A function for Python and compiled code alike, which calls nothing from another file.
 helper = numba.njit(cache=True, **_OPTIONS)
+
+
+def only_if(*, fixed: bool, otherwise: Any = None) -> Callable[[Any], Any]:
+    """Leave a compiled function out of one kind of build, where a call then gives `otherwise`.
+
+    Its first argument must be the sizes. Each kind compiles the sooner for what it goes without.
+    """
+
+    def decorate(function: Any) -> Any:
+        @intrinsic(prefer_literal=True)
+        def call(typing: Any, *kinds: Any) -> Any:
+            whole = types.StarArgTuple(kinds)
+            if is_fixed(kinds[0]) != fixed:
+                result = numba.typeof(otherwise)
+                return result(whole), lambda c, b, *_: c.get_constant_generic(b, result, otherwise)
+            callee = numba.typeof(function)
+            signature = typing.resolve_function_type(callee, kinds, {})
+
+            def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+                operands = cgutils.unpack_tuple(builder, arguments[0])
+                return context.get_function(callee, signature)(builder, operands)
+
+            return signature.return_type(whole), generate
+
+        return call
+
+    return decorate
 
 
 class Kernel:

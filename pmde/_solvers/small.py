@@ -38,15 +38,15 @@ def view(_: Any, store: Any, index: Any, rows: Any, columns: Any) -> Any:
 def local(_: Any, sizes: Any, work: Any, index: Any, rows: Any, columns: Any) -> Any:
     """An uninitialised matrix: row `index` of `work`, or stack memory in a fixed build.
 
-    Neither side may exceed twice the sum of `sizes`.
+    It may have up to ``sizes.area`` entries.
     """
 
     def body(builder: Any, _: Any, work: Matrix, index: Any, rows: Any, columns: Any) -> Matrix:
         if not is_fixed(sizes):
             return _row(builder, work, index, rows, columns)
-        side = 2 * sum(size.literal_value for size in sizes)
+        area = sizes.instance_class(*(size.literal_value for size in sizes)).area
         with builder.goto_entry_block():  # Numba's own helper would fill it with zeros
-            data = builder.alloca(ir.ArrayType(REAL, side * side))
+            data = builder.alloca(ir.ArrayType(REAL, area))
         return _packed(builder, builder.bitcast(data, REAL.as_pointer()), rows, columns)
 
     return viewer("C", (sizes, work, index, rows, columns), body)

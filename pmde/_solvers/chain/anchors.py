@@ -6,7 +6,7 @@ is a short one followed by an anchor, and that composition is linear in the shor
     [A | Q | Γ] = [Aⱼ·a | Qⱼ + Aⱼ·q·Aⱼᵀ | Γⱼ + Aⱼ·γ]
 
 So each anchor turns the short step's series into one of its own. The table holds a row for each
-block and anchor: the anchor and then those terms, packed.
+block and anchor: the anchor and then those terms, packed. Only fixed builds fill it.
 """
 
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from pmde._solvers.chain.steps import (
 )
 from pmde._solvers.chain.system import KIND, OK, STEP, WHITE, ZERO, Shape, extent
 from pmde._solvers.chain.taylor import Stepper, Survey
-from pmde._solvers.jit import allocating, apart, inline
+from pmde._solvers.jit import allocating, apart, inline, only_if
 from pmde._solvers.series import spread_series, sum_series
 from pmde._solvers.small import (
     add,
@@ -73,6 +73,7 @@ def new_anchors(shape: Shape, stepper: Stepper, rows: int) -> Anchors:
     return Anchors(np.empty(size), np.empty(size), np.zeros(count + 1), counts, room)
 
 
+@only_if(fixed=True)
 @apart
 def tabulate(shape: Shape, stepper: Stepper, anchors: Anchors, steps: Survey) -> None:
     """Fill the table from the series that `expand` has left."""
@@ -112,6 +113,7 @@ def tabulate(shape: Shape, stepper: Stepper, anchors: Anchors, steps: Survey) ->
     anchors.density[shape.blocks], anchors.counts[shape.blocks] = reach, coarse
 
 
+@only_if(fixed=True)
 @apart
 def tabulate_reverse(shape: Shape, stepper: Stepper, anchors: Anchors) -> None:
     """Move the gradient in `anchors.gtable` to `stepper.gseries`."""
@@ -147,6 +149,36 @@ def tabulate_reverse(shape: Shape, stepper: Stepper, anchors: Anchors) -> None:
             retreat(shape, stepper, b, g)
 
 
+@only_if(fixed=True)
+@inline
+def _read(shape: Shape, stepper: Stepper, anchors: Anchors, h: float, step: np.ndarray) -> None:
+    k, coarse = shape.k, anchors.counts[shape.blocks]
+    for b in range(shape.blocks):
+        lo, w = extent(shape, stepper.blocks, b)
+        x, now = h * anchors.density[b], local(shape, stepper.work, 0, w, 2 * (w + k))
+        terms, rest = _terms(w, coarse), (x - np.floor(x)) * (1 / COARSE if coarse else 1 / FINE)
+        rows = view(anchors.table, b * anchors.room + int(x), 1 + terms, 2 * w * (w + k))
+        sum_series(now, rows, 1, terms, rest)
+        add(now, 1.0, view(rows, 0, w, 2 * (w + k)))
+        place(shape, lo, w, now, step)
+
+
+@only_if(fixed=True)
+@inline
+def _read_reverse(
+    shape: Shape, stepper: Stepper, anchors: Anchors, h: float, gstep: np.ndarray
+) -> None:
+    k, coarse = shape.k, anchors.counts[shape.blocks]
+    for b in range(shape.blocks):
+        lo, w = extent(shape, stepper.blocks, b)
+        x, g = h * anchors.density[b], local(shape, stepper.work, 0, w, 2 * (w + k))
+        terms, rest = _terms(w, coarse), (x - np.floor(x)) * (1 / COARSE if coarse else 1 / FINE)
+        rows = view(anchors.gtable, b * anchors.room + int(x), 1 + terms, 2 * w * (w + k))
+        gather(shape, lo, w, g, gstep)
+        add(view(rows, 0, w, 2 * (w + k)), 1.0, g)
+        spread_series(g, rows, 1, terms, rest)
+
+
 @inline
 def look_up(
     shape: Shape,
@@ -159,25 +191,15 @@ def look_up(
     work: np.ndarray,
 ) -> int:
     """`discretise`, from the table if `h` is within its reach. It uses row 20 of `work`."""
-    n, k = shape.n, shape.k
-    if not 0 <= h < anchors.density[shape.blocks]:
-        # Through a copy, so that `step` can live in registers.
-        far = local(shape, work, 20, n, 2 * (n + k))
-        clear(far)
-        status = discretise(shape, stepper, leads, unit, h, far)
-        assign(step, far)
-        return status
-    coarse = anchors.counts[shape.blocks]
-    spacing = 1 / COARSE if coarse else 1 / FINE
-    for b in range(shape.blocks):
-        lo, w = extent(shape, stepper.blocks, b)
-        terms = _terms(w, coarse)
-        x, now = h * anchors.density[b], local(shape, stepper.work, 0, w, 2 * (w + k))
-        rows = view(anchors.table, b * anchors.room + int(x), 1 + terms, 2 * w * (w + k))
-        sum_series(now, rows, 1, terms, (x - np.floor(x)) * spacing)
-        add(now, 1.0, view(rows, 0, w, 2 * (w + k)))
-        place(shape, lo, w, now, step)
-    return OK
+    if 0 <= h < anchors.density[shape.blocks]:
+        _read(shape, stepper, anchors, h, step)
+        return OK
+    # Through a copy, so that `step` can live in registers.
+    far = local(shape, work, 20, shape.n, 2 * (shape.n + shape.k))
+    clear(far)
+    status = discretise(shape, stepper, leads, unit, h, far)
+    assign(step, far)
+    return status
 
 
 @inline
@@ -192,20 +214,10 @@ def look_up_reverse(
     work: np.ndarray,
 ) -> None:
     """The reverse of `look_up`. The Q part of `gstep` must be symmetric."""
-    n, k = shape.n, shape.k
-    if not 0 <= h < anchors.density[shape.blocks]:
-        far = local(shape, work, 20, n, 2 * (n + k))
-        discretise(shape, stepper, leads, unit, h, far)
+    if 0 <= h < anchors.density[shape.blocks]:
+        _read_reverse(shape, stepper, anchors, h, gstep)
+    else:
+        far = local(shape, work, 20, shape.n, 2 * (shape.n + shape.k))
+        discretise(shape, stepper, leads, unit, h, far)  # for its tape
         assign(far, gstep)
         discretise_reverse(shape, stepper, h < 0, far)
-        return
-    coarse = anchors.counts[shape.blocks]
-    spacing = 1 / COARSE if coarse else 1 / FINE
-    for b in range(shape.blocks):
-        lo, w = extent(shape, stepper.blocks, b)
-        terms = _terms(w, coarse)
-        x, g = h * anchors.density[b], local(shape, stepper.work, 0, w, 2 * (w + k))
-        rows = view(anchors.gtable, b * anchors.room + int(x), 1 + terms, 2 * w * (w + k))
-        gather(shape, lo, w, g, gstep)
-        add(view(rows, 0, w, 2 * (w + k)), 1.0, g)
-        spread_series(g, rows, 1, terms, (x - np.floor(x)) * spacing)

@@ -1,9 +1,6 @@
 """The log density of all units' readings with its gradient, and leave-one-out terms."""
 
-from typing import Any
-
 import numpy as np
-from numba.extending import overload
 
 from pmde._solvers.chain.adjoint import adjoint
 from pmde._solvers.chain.anchors import new_anchors, tabulate, tabulate_reverse
@@ -23,11 +20,13 @@ from pmde._solvers.chain.system import (
     unpack,
 )
 from pmde._solvers.chain.taylor import Stepper, expand, expand_reverse, new_stepper, survey
-from pmde._solvers.compiler import is_fixed
-from pmde._solvers.jit import INNER, allocating, kernel
+from pmde._solvers.jit import allocating, inner, kernel, only_if
 from pmde._solvers.small import assign, local, multiply, view
 
 
+# A fixed build leaves this rare case to the general one.
+@only_if(fixed=False, otherwise=IMPRECISE)
+@inner
 def _refilter(
     shape: Shape,
     stepper: Stepper,
@@ -46,16 +45,6 @@ def _refilter(
         assign(L, view(record.covariances, entry, n, n))
         multiply(view(record.covariances, entry, n, n), L, L.T)
     return status
-
-
-def _give_up(*arguments: Any) -> int:
-    return IMPRECISE
-
-
-@overload(_refilter, jit_options=INNER, strict=False)
-def _refilter_unless_fixed(shape: Any, *rest: Any) -> Any:
-    # A fixed build leaves the rare case to the general one, which halves its compile time.
-    return _give_up if is_fixed(shape) else _refilter
 
 
 @allocating

@@ -1,25 +1,27 @@
 """Tight loops over a stretch whose covariances have settled, so that only the means move.
 
-They serve the commonest long record: one output with one sigma, no inputs and no flat directions.
-Each takes its step and its reading as one matrix, since their speed is set by the length of the
-chain of operations from one row to the next.
+They serve fixed builds for the commonest long record: one output with one sigma, no inputs and no
+flat directions. Each takes its step and its reading as one matrix, since their speed is set by the
+length of the chain of operations from one row to the next.
 """
 
 import numpy as np
 
 from pmde._solvers.chain.record import Record
 from pmde._solvers.chain.system import Layout, Shape, extent
-from pmde._solvers.jit import inline
+from pmde._solvers.jit import inline, only_if
 from pmde._solvers.small import add, add_product, assign, local, multiply, natural, view
 from pmde._solvers.small import window as at
 
 
+@only_if(fixed=True, otherwise=False)
 @inline
 def is_plain(shape: Shape, sigma: np.ndarray) -> bool:
     """Whether these loops apply."""
     return shape.p == 1 and shape.k == 0 and shape.d == 0 and len(sigma) == 1
 
 
+@only_if(fixed=True, otherwise=0)
 @inline
 def coast(
     shape: Shape,
@@ -57,6 +59,7 @@ def coast(
     return count
 
 
+@only_if(fixed=True, otherwise=(0, 0.0))
 @inline
 def coast_back(
     shape: Shape,

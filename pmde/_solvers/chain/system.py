@@ -45,6 +45,16 @@ class Shape(NamedTuple):
     width: int  # the size that all blocks have, or 0 if they differ
     hold: int
 
+    @property
+    def area(self) -> int:
+        """The most entries in any one of the kernels' small matrices."""
+        return (2 * self.n + self.p + self.d + 1) * (2 * (self.n + self.k) + self.d + 2)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a fixed build gains, and its matrices fit on a thread's stack."""
+        return self.n <= 16 and self.area <= 2500
+
 
 class Layout(NamedTuple):
     """The rows, sorted by unit and then by time."""
