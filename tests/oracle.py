@@ -11,7 +11,6 @@ from scipy import linalg
 
 import pmde
 from pmde._equations.values import INTERPRETED
-from pmde._solvers import dense
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -23,6 +22,22 @@ def assert_close(actual, expected, tolerance=1e-8):
     np.testing.assert_allclose(np.reshape(np.asarray(actual), expected.shape), expected, 0, atol)
 
 
+def regress(K, H, seen, y, errors):
+    """Condition f ~ N(Hβ, K), with density 1 on β, on y = f[seen] + N(0, errors).
+
+    Returns the log density of `y`, and the mean and covariance of all of f.
+    """
+    L = linalg.cholesky(K[np.ix_(seen, seen)] + errors, lower=True)
+    white, cross, basis = (linalg.solve_triangular(L, x, lower=True) for x in (y, K[seen], H[seen]))
+    Q, R = np.linalg.qr(basis)
+    along = Q.T @ white
+    rest = white - Q @ along
+    free = np.linalg.solve(R.T, (H - cross.T @ basis).T)
+    logs = np.log(np.diag(L)).sum() + np.log(np.abs(np.diag(R))).sum()
+    density = -0.5 * (rest @ rest + (len(y) - H.shape[1]) * np.log(2 * np.pi)) - logs
+    return float(density), cross.T @ white + free.T @ along, K - cross.T @ cross + free.T @ free
+
+
 def dense_fit(process, t, y, sigma=None, at=(), chol=None, mean=0.0):
     """The log density, and the mean and covariance at `t` and then `at`, by the kernel GP."""
     times, y = np.append(t, at), np.reshape(np.asarray(y, float), (len(t), -1))
@@ -32,7 +47,7 @@ def dense_fit(process, t, y, sigma=None, at=(), chol=None, mean=0.0):
         errors = np.kron(np.eye(len(t)), chol @ chol.T)
     seen = np.flatnonzero(~np.isnan(y))
     K, H, residual = process.kernel(times), process.null_space(times), y.ravel()[seen] - mean[seen]
-    density, shift, covariance = dense.regress(K, H, seen, residual, errors[np.ix_(seen, seen)])
+    density, shift, covariance = regress(K, H, seen, residual, errors[np.ix_(seen, seen)])
     return density, mean + shift, covariance
 
 

@@ -7,11 +7,10 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
-from oracle import as_point, assert_close, value_and_gradient
+from oracle import as_point, assert_close, regress, value_and_gradient
 from scipy import optimize, sparse, special
 
 from pmde import ODE, D, Field, Graph, Grid, Operator, gradient, hessian, laplacian
-from pmde._solvers import dense
 
 XY = {"x": np.arange(5) * 0.5, "y": np.arange(4) * 2.0}
 
@@ -82,9 +81,7 @@ def test_an_order_four_operator_on_fine_steps():
     lags = np.abs(points[:, None] - points)
     table = {lag: float(k(int(lag))) for lag in np.unique(lags)}
     K = np.vectorize(table.get)(lags)
-    density, mean, covariance = dense.regress(
-        K, np.zeros((9, 0)), np.arange(6), y, 1e-8 * np.eye(6)
-    )
+    density, mean, covariance = regress(K, np.zeros((9, 0)), np.arange(6), y, 1e-8 * np.eye(6))
 
     field = Field((D.forward + 5) ** 4, Grid({"t": np.arange(n) * h}, "periodic"), solver="banded")
     posterior = field.condition(cells * h, y, 1e-4)

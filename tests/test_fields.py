@@ -12,6 +12,7 @@ from oracle import (
     assert_draws_follow,
     assert_gradient,
     free,
+    regress,
     seeds,
     value_and_gradient,
 )
@@ -19,7 +20,6 @@ from scipy import sparse
 
 from pmde import D, Field, Graph, Grid, Operator, gradient, hessian, laplacian
 from pmde._fields.design import Design
-from pmde._solvers import dense
 
 BOUNDARIES = ["neumann", "periodic", "dirichlet", "free"]
 
@@ -35,7 +35,7 @@ def dense_fit(fields, X, y, sigma, at=None):
         mean, K = mean + root @ u, K + root @ root.T
         H.append(A @ field.null_space())
     seen, errors = np.flatnonzero(~np.isnan(y)), np.diag(np.resize(sigma, len(y)) ** 2.0)
-    density, shift, covariance = dense.regress(
+    density, shift, covariance = regress(
         K, np.hstack(H), seen, (y - mean[: len(y)])[seen], errors[np.ix_(seen, seen)]
     )
     return density, (mean + shift)[len(y) :], covariance[len(y) :, len(y) :]

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from pmde._fields.design import Design
 from pmde._fields.field import MOST_DENSE_NODES
-from pmde._fields.term import Bind, FieldTerm, pin_weight
+from pmde._fields.term import Bind, FieldTerm
 from pmde._processes.problem import Problem
 from pmde._solvers import dense
 from pmde._solvers.chain.system import IMPULSE, LINEAR, STEP
@@ -69,23 +69,11 @@ def time_prior(problem: Problem, unit: int, rows: np.ndarray) -> Prior:
     return Prior(mean.ravel(), K, np.hstack([np.zeros((size, 0)), *parts]))
 
 
-def _factor(R: sparse.csr_array, u: np.ndarray, V: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A triangular U with UᵀU = RᵀR + wVVᵀ, and R⁺u."""
-    stacked = np.block([[R.toarray(), u[:, None]], [pin_weight(R.data) * V.T, 0 * V.T[:, :1]]])
-    U, rotated = np.hsplit(np.linalg.qr(stacked, mode="r")[: len(V)], [len(V)])
-    return U, linalg.solve_triangular(U, rotated[:, 0])
-
-
-def _loadings(U: np.ndarray, V: np.ndarray, A: sparse.sparray) -> np.ndarray:
-    """Columns whose inner products are A(RᵀR)⁺Aᵀ."""
-    return linalg.solve_triangular(U, (A - A @ V @ V.T).T, trans="T")
-
-
 def _rescaling(term: FieldTerm, V: np.ndarray) -> np.ndarray:
     """The factors for ``scaled=True``, over those that the sparse solver found."""
     R = term.stencil.matrix(np.asarray(term._entries))
-    U = _factor(R, np.zeros(R.shape[0]), V)[0]
-    variances = (_loadings(U, V, sparse.eye_array(len(V))) ** 2).sum(axis=0)
+    U = term.dense_factor(R.data, np.zeros(R.shape[0]))[0]
+    variances = (dense.loadings(U, V, sparse.eye_array(len(V))) ** 2).sum(axis=0)
     owner = connected_components(abs(R.T) @ abs(R), directed=False)[1]
     factors, varies = np.ones(R.shape[0]), (V**2).sum(axis=1) < 1 - 1e-12
     for component in np.unique(owner[varies]):
@@ -108,8 +96,8 @@ def field_prior(terms: tuple[FieldTerm, ...], bind: Bind, designs: list[Design])
         if np.ndim(term._scales):
             factors = _rescaling(term, V)
             entries, u = entries * factors[term.stencil.rows], u * factors
-        U, centre = _factor(term.stencil.matrix(entries), u, V)
-        loadings = _loadings(U, V, A)
+        U, centre = term.dense_factor(entries, u)
+        loadings = dense.loadings(U, V, A)
         mean, K = mean + A @ centre, K + loadings.T @ loadings
     H = np.hstack([(A @ term.basis[:, : term.d * term.is_flat]).toarray() for term in terms])
     return Prior(mean, K, H)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import linalg, sparse
+from scipy import sparse
 
 from pmde._equations.domains import Domain, Graph, Grid
 from pmde._equations.null_spaces import has_full_rank
@@ -13,7 +13,7 @@ from pmde._equations.values import is_symbolic, require_numbers
 from pmde._fields.covariance import field_covariance
 from pmde._fields.design import Design
 from pmde._fields.fit import FieldFit, guard
-from pmde._fields.gmrf import values_rv
+from pmde._fields.nodes import values_rv
 from pmde._fields.posterior import (
     FieldPosterior,
     LaplaceFieldPosterior,
@@ -21,9 +21,10 @@ from pmde._fields.posterior import (
     variable_shape,
 )
 from pmde._fields.sites import SiteFit
-from pmde._fields.term import FieldTerm, own_data, pin_weight
+from pmde._fields.term import FieldTerm, own_data
 from pmde._ops.arrays import apply
 from pmde._processes.readings import check_new_variable, read_errors
+from pmde._solvers import dense
 
 SOLVERS = ("auto", "banded", "supernodal", "fourier")
 MOST_DENSE_NODES = 5000
@@ -194,11 +195,9 @@ class FieldSum:
         left = Design.read("X", X, self._domain).matrix
         right, total = left if Xs is None else Design.read("Xs", Xs, self._domain).matrix, 0.0
         for term in self._terms:
-            R, V = self._rows(term)[0], term.basis.toarray()
-            root = np.linalg.qr(np.vstack([R.toarray(), pin_weight(R.data) * V.T]), mode="r")
-            a, b = (
-                linalg.solve_triangular(root, (A - A @ V @ V.T).T, trans="T") for A in (left, right)
-            )
+            R, u = self._rows(term)
+            U, V = term.dense_factor(R.data, u)[0], term.basis.toarray()
+            a, b = (dense.loadings(U, V, A) for A in (left, right))
             total = total + a.T @ b
         return np.asarray(total)
 

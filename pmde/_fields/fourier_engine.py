@@ -112,10 +112,8 @@ class Complete(_Fourier):
         share = 1 / (1 + spectrum * error)
         precisions = spectrum * share
         if self.zero:
-            share, precisions = (
-                join([np.zeros(1), share[1:]]),
-                join([1 / error[None], precisions[1:]]),
-            )
+            share = join([np.zeros(1), share[1:]])
+            precisions = join([1 / error[None], precisions[1:]])
         return self._transform(y[np.argsort(self.nodes)]), precisions, share
 
     def _level(self, bind: Bind, y: Any, sigma: Any) -> tuple[Any, Any]:
@@ -190,16 +188,16 @@ class Few(_Fourier):
             logs = logs - xp.log(variance * (2 * np.pi if self.flat else precision))
         return -0.5 * (squares + logs)
 
-    def _inverse(self, bind: Bind, sigma: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _inverse(self, factor: tuple[Any, ...]) -> tuple[np.ndarray, np.ndarray]:
         """Σ⁻¹, and the weights of the readings in the constant mode's estimate."""
-        _, L, level, variance = self._factor(bind, sigma)
+        _, L, level, variance = factor
         root = _whiten(L, np.eye(len(L)))
         along = level @ root
         return root.T @ root - variance * np.outer(along, along), variance * along
 
-    def _smoother(self, bind: Bind, sigma: Any) -> Callable[[np.ndarray], np.ndarray]:
+    def _smoother(self, bind: Bind, factor: tuple[Any, ...]) -> Callable[[np.ndarray], np.ndarray]:
         """A function from readings to the field's posterior mean."""
-        variances, (inverse, weights) = self._variances(bind)[0], self._inverse(bind, sigma)
+        variances, (inverse, weights) = self._variances(bind)[0], self._inverse(factor)
 
         def mean(y: np.ndarray) -> np.ndarray:
             spikes = self._transform(np.bincount(self.nodes, inverse @ y, self.n))
@@ -212,7 +210,7 @@ class Few(_Fourier):
         prior, constant = self._stationary_variance(T), T.sum(axis=1) / self.n**0.5
 
         def evaluate(bind: Bind, y: Any, sigma: Any) -> tuple[np.ndarray, np.ndarray]:
-            kernel, L, level, spread = self._factor(bind, sigma)
+            kernel, L, level, spread = factor = self._factor(bind, sigma)
             variance = prior(self._variances(bind)[0])
             for start in range(0, T.shape[0], 4096):
                 part, rows = T[start : start + 4096], slice(start, start + 4096)
@@ -221,13 +219,14 @@ class Few(_Fourier):
                     L, (part[:, used] @ kernel[self._lags(used[:, None], self.nodes)]).T
                 )
                 variance[rows] += spread * (constant[rows] - level @ cross) ** 2 - (cross**2).sum(0)
-            return T @ self._smoother(bind, sigma)(y), np.maximum(variance, 0)
+            return T @ self._smoother(bind, factor)(y), np.maximum(variance, 0)
 
         return evaluate
 
     def draw(self, bind: Bind, y: Any, sigma: Any, normals: Callable[..., Any], count: int) -> Any:
         """Numeric draws of the field: prior draws, corrected by the mean given their residuals."""
-        (variances, precision), mean = self._variances(bind), self._smoother(bind, sigma)
+        variances, precision = self._variances(bind)
+        mean = self._smoother(bind, self._factor(bind, sigma))
         variances[0] = 0.0 if self.term.d else 1 / precision
         draws = np.array([self._transform(z) for z in variances**0.5 * normals(count, self.n)])
         residuals = y - draws[:, self.nodes] - sigma * normals(count, len(y))
@@ -235,5 +234,5 @@ class Few(_Fourier):
 
     def leave_one_out(self, bind: Bind, y: Any, sigma: Any) -> tuple[np.ndarray, np.ndarray]:
         """Σ⁻¹y and the diagonal of Σ⁻¹."""
-        inverse = self._inverse(bind, sigma)[0]
+        inverse = self._inverse(self._factor(bind, sigma))[0]
         return inverse @ y, np.diag(inverse) * (len(y) > self.flat)

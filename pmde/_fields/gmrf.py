@@ -1,48 +1,15 @@
-"""A field's own values as a PyMC distribution."""
+"""The PyMC distribution for a user's own R."""
 
 from typing import Any
 
-import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from scipy import sparse
 
 from pmde._equations.domains import Graph
 from pmde._equations.operators import Expression, Operator, Product, Stack, Sum
 from pmde._equations.values import current
-from pmde._fields.fit import binder
-from pmde._fields.term import FieldTerm, pin_weight
-from pmde._ops.arrays import apply
-from pmde._ops.custom import GMRFRV, improper, make_rv
-
-
-def values_rv(term: FieldTerm, batch: tuple[int, ...] = ()) -> Any:
-    """The values at the nodes, without `mean`.
-
-    Under ``null="zero"``, the part in the null space is an independent normal, for the caller to
-    take away: that makes the density proper on all the values.
-    """
-    shape, anchored = (*batch, term.domain.size), term.d and not term.is_flat
-
-    def draw(normals: Any, *parameters: Any) -> Any:
-        bind = binder(term.variables, parameters)
-        z = normals(int(np.prod(batch)), term.stencil.shape[0])
-        f, solved = term.unfold(bind, z if batch else z[0])
-        if anchored:
-            f += apply(term.basis, normals(term.d)) / pin_weight(term.rows(bind)[0])
-        f = pt.specify_shape(pt.where(solved, f, np.nan).reshape(shape), shape)
-        return improper(f, False) if term.d and term.is_flat else f
-
-    def density(f: Any, *parameters: Any) -> Any:
-        bind = binder(term.variables, parameters)
-        total = term.log_density(bind, pt.specify_shape(f, (*[None] * (f.ndim - 1), shape[-1])))
-        if anchored:
-            anchor = pm.Normal.dist(0, 1 / pin_weight(term.rows(bind)[0]))
-            total += pm.logp(anchor, apply(term.basis.T, f)).sum()
-        return total
-
-    parameters = [value.data for value in term.variables]
-    return make_rv(GMRFRV, parameters, draw, density, lambda *_: shape, support=1)
+from pmde._fields.field import Field
+from pmde._fields.nodes import values_rv
 
 
 def _width(operator: Any) -> int | None:
@@ -94,7 +61,5 @@ class GMRF(pm.Continuous):
         batch = tuple(int(current("shape", length)) for length in lengths)
         if shape is not None and batch[-1:] != (n,):
             raise ValueError(f"shape or dims give {batch}, but must end with R's {n} columns.")
-        term = FieldTerm(
-            operator, Graph(sparse.csr_array((n, n))), 1, forcing=u, null_basis=null_basis
-        )
-        return values_rv(term, batch if shape is None else batch[:-1])
+        field = Field(operator, Graph(sparse.csr_array((n, n))), forcing=u, null_basis=null_basis)
+        return values_rv(field._terms[0], batch if shape is None else batch[:-1])

@@ -36,6 +36,7 @@ class Rows(NamedTuple):
     pins: Any  # the log determinant that the pins add
     weights: Any = None
     loads: Any = None
+    errors: Any = None  # the sds that divide the readings' sparse rows
 
 
 def spread(matrix: sparse.csr_array, count: int, chosen: Any = None) -> sparse.csr_array:
@@ -132,22 +133,17 @@ class SparseEngine:
             b.append(u)
         return s, b, tau, pins
 
-    def _errors(self, sigma: Any, first: Any) -> Any:
-        """The near readings' sds. `first` is the entries of the first term's R."""
+    def _assemble(self, bind: Bind, *data: Any) -> Rows:
+        (s, b, tau, pins), (y, sigma) = self._prior(bind), data
         # An exact reading is a dense row. As its residual is zero, it may be a sparse one too, with
         # any weight, and so it pins a flat direction.
         errors, exact = sigma[self.near], self.exact[self.near]
         if exact.any():
-            errors = errors + exact * np.sqrt((self.A**2).sum(axis=1)) / pin_weight(first)
-        return errors
-
-    def _assemble(self, bind: Bind, *data: Any) -> Rows:
-        (s, b, tau, pins), (y, sigma) = self._prior(bind), data
-        errors = self._errors(sigma, s[0])
+            errors = errors + exact * np.sqrt((self.A**2).sum(axis=1)) / pin_weight(s[0])
         s.append(self.A.data / errors[self.A.tocoo().row])
         g = join([y[self.far], np.zeros(len(self.G) - len(self.far))])
         b, tau = [*b, y[self.near] / errors], [sigma[self.far] ** 2, *tau]
-        return Rows(join(s), join(b), join(tau), g, pins)
+        return Rows(join(s), join(b), join(tau), g, pins, errors=errors)
 
     def _solve(self, rows: Rows, plan: Any = None, **options: Any) -> Solution:
         """Solve for `rows`, whose b and g may hold several problems."""
@@ -211,11 +207,8 @@ class SparseEngine:
 
     def leave_one_out(self, bind: Bind, y: Any, sigma: Any) -> tuple[np.ndarray, np.ndarray]:
         """Σ⁻¹y and the diagonal of Σ⁻¹, for the readings' covariance Σ."""
-        rows, weights = (
-            self._assemble(bind, y, sigma),
-            1 / self._errors(sigma, self._prior(bind)[0][0]),
-        )
-        s, b, solution, near, far = rows.s, rows.b, self._solve(rows, t=rows.s), self.near, self.far
+        rows, near, far = self._assemble(bind, y, sigma), self.near, self.far
+        s, b, weights, solution = rows.s, rows.b, 1 / rows.errors, self._solve(rows, t=rows.s)
         owner = np.repeat(np.arange(len(near)), np.diff(self.A.indptr))
         leverage = np.bincount(owner, (solution.TZ * s)[len(s) - len(owner) :], len(near))
         score, precision, doubled = np.zeros((3, self.rows))

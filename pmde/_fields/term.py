@@ -17,6 +17,7 @@ from pmde._equations.values import Value, check_deviation, is_symbolic, read_val
 from pmde._ops.arrays import apply, join, module, scatter
 from pmde._ops.sparse import least_squares
 from pmde._processes.blocks import Sketch
+from pmde._solvers import dense
 from pmde._solvers.sparse.analysis import analyse
 from pmde._solvers.sparse.least_squares import LOGDET, LOSS, SQUARES
 
@@ -54,14 +55,14 @@ class FieldTerm:
         domain: Domain,
         noise: Any,
         *,
-        forcing: Any = None,
-        mean: Any = 0,
-        null: str = "flat",
-        scaled: bool = False,
-        null_basis: Any = None,
-        solver: str = "auto",
-        max_memory: float = 8e9,
-        name: str | None = None,
+        forcing: Any,
+        mean: Any,
+        null: str,
+        scaled: bool,
+        null_basis: Any,
+        solver: str,
+        max_memory: float,
+        name: str | None,
     ) -> None:
         self.domain, self.name, self.solver, self.max_memory = domain, name, solver, max_memory
         self.is_flat = null == "flat"
@@ -110,10 +111,8 @@ class FieldTerm:
         exists, size = self.stencil.exists, np.prod(value.shape)
         if size == 1:
             return None
-        if all(len(block) in (0, size) for block in exists) and value.shape in [
-            (size,),
-            self.domain.shape,
-        ]:
+        by_node = value.shape in [(size,), self.domain.shape]
+        if by_node and all(len(block) in (0, size) for block in exists):
             return np.concatenate([np.flatnonzero(block) for block in exists])
         if value.shape != self.stencil.shape[:1]:
             raise ValueError(
@@ -140,9 +139,8 @@ class FieldTerm:
             raise ValueError(_SINGULAR)
         if self.is_diagonal:
             # Each eigenvalue is a sum, which is zero if it is below the rounding of its terms.
-            if (
-                stencil.spectrum(sketch) <= 1e-28 * stencil.spectrum(sketch, absolute=True)
-            ).sum() != self.d:
+            zero = stencil.spectrum(sketch) <= 1e-28 * stencil.spectrum(sketch, absolute=True)
+            if zero.sum() != self.d:
                 raise ValueError(_SINGULAR)
         else:
             s, b = self.pinned(entries, np.zeros(stencil.shape[0]))
@@ -199,9 +197,8 @@ class FieldTerm:
         """The entries on `pattern` and the right-hand side. Any weight will do for the pins."""
         if not self.d:
             return entries, u
-        return join([entries, pin_weight(entries) * np.ones(self.d)]), join(
-            [u, 0 * u[..., np.zeros(self.d, int)]]
-        )
+        weights, zeros = pin_weight(entries) * np.ones(self.d), 0 * u[..., np.zeros(self.d, int)]
+        return join([entries, weights]), join([u, zeros])
 
     def rows(self, bind: Bind, *, with_noise: bool = True) -> tuple[Any, Any]:
         """R's entries and u; without `with_noise`, as if a scalar `noise` were 1."""
@@ -217,6 +214,11 @@ class FieldTerm:
         u = scale * by_row(self.forcing) * np.ones(self.stencil.shape[0])
         return entries * (scale[self.stencil.rows] if getattr(scale, "ndim", 0) else scale), u
 
+    def dense_factor(self, entries: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`dense.triangle` for the R with these entries."""
+        pins = pin_weight(entries) * self.basis.T.toarray()
+        return dense.triangle(self.stencil.matrix(entries).toarray(), u, pins)
+
     def spectrum(self, bind: Bind) -> Any:
         """The eigenvalues of RᵀR."""
         return self.stencil.spectrum(bind) * np.mean(self._scales**2) / bind(self.noise).sum() ** 2
@@ -231,9 +233,8 @@ class FieldTerm:
         report = least_squares(self.plan, s, b[None], t=s).report
         logdet = report[LOGDET]
         if self.d:
-            pinned = np.log(
-                np.abs(splu(sparse.csc_array(self.basis[self.pins])).U.diagonal())
-            ).sum()
+            pivots = splu(sparse.csc_array(self.basis[self.pins])).U.diagonal()
+            pinned = np.log(np.abs(pivots)).sum()
             logdet = logdet - 2 * (self.d * module(s).log(pin_weight(entries)) + pinned)
         return logdet, report[SQUARES], report[LOSS]
 

@@ -93,10 +93,8 @@ def least_squares(
     """Call the kernel now, or symbolically if an argument is a variable. `dense` is (G, τ, g)."""
     size, none = plan[0], np.zeros((0, plan[0].n))
     G, tau, g = dense or (none, np.zeros(0), B[:, :0])
-    loads, normals = (
-        none if loads is None else loads,
-        np.zeros((0, size.n + len(G))) if normals is None else normals,
-    )
+    loads = none if loads is None else loads
+    normals = np.zeros((0, size.n + len(G))) if normals is None else normals
     t, weights = (np.zeros(0) if x is None else x for x in (t, weights))
     arrays = s, B, loads, G, tau, g, t, weights, normals
     if module(*arrays) is np:

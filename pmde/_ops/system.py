@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
+from pmde._ops.arrays import module
 from pmde._ops.chain import Smooth, Transitions, Unfold
 from pmde._solvers.chain.system import (
     FIRST,
@@ -83,7 +84,7 @@ class System:
         With `centred`, Cx alone.
         """
         n, p, k, *_ = self.shape
-        xp = np if all(isinstance(x, np.ndarray) for x in (self.values, states, inputs)) else pt
+        xp = module(self.values, states, inputs)
         outputs, columns = np.divmod(self.slots - n * self.columns, self.columns)
         totals = [xp.zeros_like(states[..., 0])] * p
         values = self.values if xp is np else pt.as_tensor(self.values)
@@ -100,7 +101,7 @@ class System:
     def seen_whole(self) -> "System":
         """The system whose outputs are its states."""
         n, units = self.shape.n, self.values.shape[0]
-        xp = np if isinstance(self.values, np.ndarray) else pt
+        xp = module(self.values)
         kept = np.flatnonzero(self.slots < n * self.columns)
         return System(
             self.shape._replace(p=n),

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import pytensor.tensor as pt
 
+from pmde._ops.arrays import join
 from pmde._ops.system import System
 from pmde._processes.draws import Draws, freeze
 from pmde._processes.problem import Problem
@@ -47,7 +47,7 @@ class Fit:
 
         def pad(x: Any, value: float) -> Any:
             filler = np.full((len(self.problem.rows) - len(self.kept), p), value)
-            return (np if isinstance(x, np.ndarray) else pt).concatenate([x[self.kept], filler])
+            return join([x[self.kept], filler], axis=0)
 
         p = y.shape[1] if isinstance(y, np.ndarray) else y.type.shape[1]
         return pad(y, np.nan), pad(sigma, 0.0) if self.readings.sigma_by_row else sigma

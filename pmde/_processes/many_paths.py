@@ -54,16 +54,12 @@ def many_paths(
         [system.values, readings.sigma, readings.offset, *extras], problem.rows.units
     )
 
-    out, failed = (
-        np.empty((len(sources), len(index), len(shown) or p)),
-        np.empty(len(sources), bool),
-    )
-    # Drawing the normals is a third of the work, and SFC64 is the fastest of NumPy's generators.
+    out = np.empty((len(sources), len(index), len(shown) or p))
+    failed = np.empty(len(sources), bool)
     size = max(1, 2**19 // (rows * n))
-    noise, rng = (
-        np.empty((size, rows, n)),
-        np.random.Generator(np.random.SFC64(rng.integers(2**63))),
-    )
+    noise = np.empty((size, rows, n))
+    # Drawing the normals is a third of the work, and SFC64 is the fastest of NumPy's generators.
+    rng = np.random.Generator(np.random.SFC64(rng.integers(2**63)))
     for start in progress(range(0, len(sources), size), "Solving", show):
         part = slice(start, start + size)
         (values, sigma, fitted, offset, sd), count = stack(sources[part]), len(sources[part])

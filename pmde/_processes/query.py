@@ -160,11 +160,8 @@ class Query(Prediction):
         """Add one joint draw to the current model, given the readings or else all the `states`."""
         problem, last = self.fit.problem, tuple(map(len, self.last_axis().values()))
         dims = check_new_variable(name, dims, (len(self.index), *last))
-        (n, _, _, d, *_), rows, units = (
-            problem.system.shape,
-            len(problem.rows),
-            len(problem.rows.units),
-        )
+        n, _, _, d, *_ = problem.system.shape
+        rows, units = len(problem.rows), len(problem.rows.units)
         errors = (
             len(self.index)
             * max(last, default=1)

@@ -1,13 +1,12 @@
-"""The closed-form kernel, and Gaussian-process regression on dense matrices.
+"""Closed-form kernels, in time and for a given R, by dense algebra.
 
-This is the yardstick for the fast solvers, so it shares no arithmetic with them. Regression takes
-cubic time.
+They are the yardstick for the fast solvers, so they share no arithmetic with them.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 
 @dataclass(frozen=True)
@@ -109,19 +108,13 @@ def flat_directions(equation: Equation, t: np.ndarray, origin: float) -> np.ndar
     return np.array(responses)[rows].reshape(len(t) * len(equation.C), equation.flat)
 
 
-def regress(
-    K: np.ndarray, H: np.ndarray, seen: np.ndarray, y: np.ndarray, errors: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """Condition f ~ N(Hβ, K), with density 1 on β, on y = f[seen] + N(0, errors).
+def triangle(R: np.ndarray, u: np.ndarray, pins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A triangular U with UᵀU = RᵀR + pinsᵀpins, and R⁺u. The rows `pins` span R's null space."""
+    n, stacked = R.shape[1], np.block([[R, u[:, None]], [pins, 0 * pins[:, :1]]])
+    U, rotated = np.hsplit(np.linalg.qr(stacked, mode="r")[:n], [n])
+    return U, linalg.solve_triangular(U, rotated[:, 0])
 
-    Returns the log density of `y`, and the mean and covariance of all of f.
-    """
-    L = linalg.cholesky(K[np.ix_(seen, seen)] + errors, lower=True)
-    white, cross, basis = (linalg.solve_triangular(L, x, lower=True) for x in (y, K[seen], H[seen]))
-    Q, R = np.linalg.qr(basis)
-    along = Q.T @ white
-    rest = white - Q @ along
-    free = np.linalg.solve(R.T, (H - cross.T @ basis).T)
-    logs = np.log(np.diag(L)).sum() + np.log(np.abs(np.diag(R))).sum()
-    density = -0.5 * (rest @ rest + (len(y) - H.shape[1]) * np.log(2 * np.pi)) - logs
-    return float(density), cross.T @ white + free.T @ along, K - cross.T @ cross + free.T @ free
+
+def loadings(U: np.ndarray, V: np.ndarray, A: sparse.sparray) -> np.ndarray:
+    """Columns whose inner products are A(RᵀR)⁺Aᵀ. V is an orthonormal basis of R's null space."""
+    return linalg.solve_triangular(U, (A - A @ V @ V.T).T, trans="T")

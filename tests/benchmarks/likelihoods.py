@@ -39,10 +39,8 @@ def new_york(route):
     tracts, (i, j) = read("nyc_injuries.csv"), read("nyc_edges.csv").to_numpy().T - 1
     y, size = tracts["events"].to_numpy(), len(tracts)
     with pm.Model() as model:
-        sd, offset = (
-            pm.HalfNormal("sd"),
-            pm.Normal("level", 0, 10) + np.log(tracts["exposure"].values),
-        )
+        sd = pm.HalfNormal("sd")
+        offset = pm.Normal("level", 0, 10) + np.log(tracts["exposure"].values)
         if route == "`likelihood`":
             field = Field(gradient, Graph.from_edges(i, j, nodes=range(size)), sd, null="zero")
             field.observe("y", None, y, likelihood=poisson, offset=offset)

@@ -37,10 +37,8 @@ def anomia(panel):
         own, cross = pm.HalfNormal("own", 1, shape=2), pm.Normal("cross", 0, 0.3, shape=2)
         sd, shared = pm.HalfNormal("sd", 1, shape=(2, 2)), pm.Normal("shared", 0, 0.5, shape=2)
         noise, scale = ([[sd[i, 0], 0], [shared[i], sd[i, 1]]] for i in range(2))
-        start, mean = (
-            Start(pm.Normal("first", 0, 1, shape=2), scale),
-            pm.Normal("mean", 2.5, 1, shape=2),
-        )
+        start = Start(pm.Normal("first", 0, 1, shape=2), scale)
+        mean = pm.Normal("mean", 2.5, 1, shape=2)
         process = SDE([[-own[0], cross[0]], [cross[1], -own[1]]], noise, start=start, mean=mean)
         process.observe("y", panel.time, panel[["anomia", "authoritarianism"]], 0, unit=panel.id)
     return model

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
+from pmde._ops.arrays import join
 from pmde._ops.chain import Tilt as TiltOp
 from pmde._ops.custom import StateSpaceRV, make_rv
 from pmde._ops.system import System, openings
@@ -117,8 +118,7 @@ class SiteFit(Fit):
 
     def _padded_sites(self, sites: Sites) -> list[Any]:
         blank = np.zeros((len(self.problem.rows) - len(self.kept)) * self.problem.system.shape.p)
-        xp = np if isinstance(sites.c, np.ndarray) else pt
-        return [xp.concatenate([x, blank]) for x in (sites.c, sites.g, sites.w)]
+        return [join([x, blank]) for x in (sites.c, sites.g, sites.w)]
 
     def cases(self, draws: Draws, extras: tuple[Any, ...] = (), **options: Any) -> Iterator[Case]:
         for case in super().cases(draws, (*extras, *self.laplace.parameters), **options):

@@ -87,18 +87,14 @@ def tabulate(shape: Shape, stepper: Stepper, anchors: Anchors, steps: Survey) ->
         columns, size, terms = 2 * (w + k), 2 * w * (w + k), _terms(w, coarse)
         count = int(span * density + 1.001) if span * density + 1.001 < room else room
         now, term = local(shape, work, 0, w, columns), local(shape, work, 1, w, columns)
-        moved, series = (
-            local(shape, work, 2, w, w),
-            at(stepper.series, b * stepper.stride, 0, terms, size),
-        )
+        moved = local(shape, work, 2, w, w)
+        series = at(stepper.series, b * stepper.stride, 0, terms, size)
         for j in range(count):
             if advance(shape, stepper, b, j / density, now, np.int64(0)) != OK:
                 count = j
                 break
-            rows, A = (
-                view(anchors.table, b * anchors.room + j, 1 + terms, size),
-                at(now, 0, 0, w, w),
-            )
+            rows = view(anchors.table, b * anchors.room + j, 1 + terms, size)
+            A = at(now, 0, 0, w, w)
             assign(view(rows, 0, w, columns), now)
             if j == 0:
                 assign(at(rows, 1, 0, terms, size), series)

@@ -87,10 +87,8 @@ def _reverse(
     shape: Shape, stepper: Stepper, layout: Layout, unit: int, work: np.ndarray, gout: np.ndarray
 ) -> None:
     n, k, first, end = shape.n, shape.k, layout.bounds[unit], layout.bounds[unit + 1]
-    A, push = (
-        at(local(shape, work, 0, n, 2 * (n + k)), 0, 0, n, n),
-        local(shape, work, 5, 2 * k, 1),
-    )
+    A = at(local(shape, work, 0, n, 2 * (n + k)), 0, 0, n, n)
+    push = local(shape, work, 5, 2 * k, 1)
     gstep, gL = local(shape, work, 6, n, 2 * (n + k)), local(shape, work, 7, n, n)
     gQ, gQA = local(shape, work, 8, n, n), local(shape, work, 9, n, n)
     gm0 = local(shape, work, 10, n, 1)

@@ -137,11 +137,9 @@ def _structure(
     """Return a `Plan`'s `rows`, `relative` and `pairs`."""
     count = len(table) - 1
     rows, relative = np.empty(table[-1, ROWS], np.int64), np.zeros(table[-1, ROWS], np.int64)
-    owner, filled, latest = (
-        np.empty(size.n, np.int64),
-        np.empty(count, np.int64),
-        np.full(count, -1),
-    )
+    owner = np.empty(size.n, np.int64)
+    filled = np.empty(count, np.int64)
+    latest = np.full(count, -1)
     place = np.zeros(count, np.int64)
     for s in range(count):
         filled[s] = table[s, ROWS]

@@ -158,12 +158,8 @@ def least_squares(
     draws
         From N(0, Z), one for each row of `normals`.
     """
-    plan, n, c, k = (
-        Plan(starts, columns, position, table, rows, relative, pairs),
-        size.n,
-        len(B),
-        len(G),
-    )
+    plan = Plan(starts, columns, position, table, rows, relative, pairs)
+    n, c, k = size.n, len(B), len(G)
     fits = len(s) == len(columns) and B.shape[1] == len(starts) - 1 and len(weights) < len(starts)
     if not fits or g.shape[1] != k or len(tau) != k or normals.shape[1] != n + k:
         raise ValueError("The data no longer fit the field's rows. Build the model again.")
