@@ -45,7 +45,8 @@ def with_gp(t, y):
 
 def with_extras(y, backend):
     """pymc-extras needs an older PyMC."""
-    packages = [f"--with={name}" for name in ("pymc-extras", "jax", "threadpoolctl")]
+    names = "pymc-extras", f"jax=={jax.__version__}", "threadpoolctl"
+    packages = [f"--with={name}" for name in names]
     with tempfile.NamedTemporaryFile(suffix=".npy") as file:
         np.save(file.name, y)
         command = ["uv", "run", "--isolated", "--no-project", "--compile-bytecode", *packages]

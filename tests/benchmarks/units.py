@@ -56,10 +56,13 @@ def sample(model):
 
 def measure():
     calls = {"many": compiled(fleet(1000, 100)), "one": compiled(fleet(1, 100_000))}
-    many, one = (f"{x * 1e3:.0f} ms" for x in seconds_per_call(calls).values())
+    many, one = (x * 1e3 for x in seconds_per_call(calls).values())
     rows = [
-        ["Log density and gradient, 1,000 oscillators × 100 readings, each its own", many],
-        ["The same for one series of 100,000 readings", one],
+        ["Log density and gradient, one series of 100,000 readings", f"{one:.1f} ms"],
+        [
+            "The same for 1,000 oscillators × 100 readings, each its own",
+            f"{many:.1f} ms; {many / one:.2f}× the series",
+        ],
         ["Sampling a hierarchy of 200 oscillators × 100 readings", sample(fleet(200, 100))],
     ]
     if folder := os.environ.get("PMDE_REFERENCE_DATA"):
