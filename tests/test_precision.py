@@ -101,3 +101,19 @@ def test_stationary(poles, steps, share):
 @pytest.mark.parametrize("order", range(1, 6))
 def test_diffuse_after_readings_that_nearly_coincide(order, steps):
     check([], order, steps, 0.1)
+
+
+@pytest.mark.parametrize("poles", [[-1.1e-14, -1.0], [-1.0] * 7])
+def test_the_stationary_start_waits_for_slow_and_repeated_modes(poles):
+    check(poles, 0, [0.5, 3.0, 20.0], 0.1)
+
+
+@pytest.mark.parametrize("order", [2, 4, 6])
+def test_rounding_never_makes_an_undamped_mode_stationary(order):
+    with pm.Model() as model:
+        operator = (D**2 + pm.Flat("damping") * D + pm.Flat("stiffness")) * (D + 1) ** (order - 2)
+        ODE(operator, 1.0).observe("y", [0.0, 1.0], [0.3, -0.2], 0.1)
+    density = value_and_gradient(model)
+    for stiffness in np.geomspace(1e-3, 1e3, 200):
+        point = {"damping": np.array(0.0), "stiffness": np.array(stiffness)}
+        assert density(point)[0] == -np.inf

@@ -12,15 +12,14 @@ from pmde._solvers.emit import INDEX, REAL, Matrix, count, routine, scaled_sum
 
 
 def _by_vectors(builder: Any, matrix: Matrix, x: Any, body: Callable[..., None]) -> None:
-    """Run `body` on four entries at a time, then two, of a packed matrix of even size.
+    """Run `body` on eight entries at a time, then fewer, of a packed matrix of even size.
 
     `body` receives a function that points to the current entries in a row, and x in every lane.
     """
-    size = builder.mul(matrix.rows, matrix.columns)
-    fours = builder.ashr(size, INDEX(2))
-    twos = builder.and_(builder.ashr(size, INDEX(1)), INDEX(1))
-    for lanes, turns, start in ((4, fours, INDEX(0)), (2, twos, builder.shl(fours, INDEX(2)))):
+    size, start = builder.mul(matrix.rows, matrix.columns), INDEX(0)
+    for lanes in (8, 4, 2):
         vector = ir.VectorType(REAL, lanes)
+        turns = builder.udiv(builder.sub(size, start), INDEX(lanes))
         xs = vector(None)
         for lane in range(lanes):
             xs = builder.insert_element(xs, x, INDEX(lane))
@@ -31,6 +30,7 @@ def _by_vectors(builder: Any, matrix: Matrix, x: Any, body: Callable[..., None])
                 return builder.bitcast(builder.gep(row, [offset]), vector.as_pointer())
 
             body(point, xs)
+        start = builder.add(start, builder.mul(turns, INDEX(lanes)))
 
 
 @contextmanager

@@ -59,6 +59,15 @@ def _terms(w: int, coarse: int) -> int:
 
 
 @allocating
+def _aligned(size: tuple[int, int]) -> np.ndarray:
+    """An empty matrix that starts on a cache line, as the widest vector loads want."""
+    entries = size[0] * size[1]
+    spare = np.empty(entries + 8)
+    skip = -np.int64(spare.ctypes.data) % 64 // 8
+    return spare[skip : skip + entries].reshape(size)
+
+
+@allocating
 def new_anchors(shape: Shape, stepper: Stepper, rows: int) -> Anchors:
     """Allocate the anchors for sets of coefficients that each serve up to `rows` rows."""
     room, w = min(MOST, 2 * min(rows, stepper.steps.changes) // REPAID), 0
@@ -70,7 +79,7 @@ def new_anchors(shape: Shape, stepper: Stepper, rows: int) -> Anchors:
     count = len(stepper.blocks)
     size = count * room, (1 + _terms(w, np.int64(1))) * 2 * w * (w + shape.k)
     counts = np.zeros(count + 1, np.int64)
-    return Anchors(np.empty(size), np.empty(size), np.zeros(count + 1), counts, room)
+    return Anchors(_aligned(size), _aligned(size), np.zeros(count + 1), counts, room)
 
 
 @only_if(fixed=True)
@@ -90,7 +99,7 @@ def tabulate(shape: Shape, stepper: Stepper, anchors: Anchors, steps: Survey) ->
         moved = local(shape, work, 2, w, w)
         series = at(stepper.series, b * stepper.stride, 0, terms, size)
         for j in range(count):
-            if advance(shape, stepper, b, j / density, now, np.int64(0)) != OK:
+            if advance(shape, stepper, b, b, j / density, now, np.int64(0)) != OK:
                 count = j
                 break
             rows = view(anchors.table, b * anchors.room + j, 1 + terms, size)
@@ -124,7 +133,7 @@ def tabulate_reverse(shape: Shape, stepper: Stepper, anchors: Anchors) -> None:
             if j == 0:  # the identity, whatever the coefficients
                 add(at(stepper.gseries, first, 0, terms, size), 1.0, at(rows, 1, 0, terms, size))
                 continue
-            advance(shape, stepper, b, j / anchors.density[b], g, np.int64(0))
+            advance(shape, stepper, b, b, j / anchors.density[b], g, np.int64(0))
             assign(A, g)
             assign(g, view(rows, 0, w, columns))
             for m in range(terms):
@@ -142,7 +151,7 @@ def tabulate_reverse(shape: Shape, stepper: Stepper, anchors: Anchors) -> None:
                 assign(gterm, view(stepper.gseries, first + m, w, columns))
                 add_product(gterm, 1.0, A.T, gmoved)
                 assign(view(stepper.gseries, first + m, w, columns), gterm)
-            retreat(shape, stepper, b, g)
+            retreat(shape, stepper, b, b, g)
 
 
 @only_if(fixed=True)
@@ -214,6 +223,7 @@ def look_up_reverse(
         _read_reverse(shape, stepper, anchors, h, gstep)
     else:
         far = local(shape, work, 20, shape.n, 2 * (shape.n + shape.k))
-        discretise(shape, stepper, leads, unit, h, far)  # for its tape
+        if not h < 0:  # for its tape; the opening step still has its own
+            discretise(shape, stepper, leads, unit, h, far)
         assign(far, gstep)
         discretise_reverse(shape, stepper, h < 0, far)

@@ -37,7 +37,8 @@ from pmde._solvers.small import window as at
 
 # A mode that outlives this many doublings is 1e14 times slower than the fastest, and rounding
 # can no longer tell it from an undamped one.
-SETTLING = 54
+SETTLING = 52
+VANISHED = 1e-30  # a size of A that is below rounding, even for a root repeated 16 times
 
 
 @inline
@@ -62,9 +63,9 @@ def _compose(shape: Shape, stepper: Stepper, b: int, now: np.ndarray, single: bo
 
 @inline
 def advance(
-    shape: Shape, stepper: Stepper, b: int, length: float, now: np.ndarray, flat: int
+    shape: Shape, stepper: Stepper, b: int, tape: int, length: float, now: np.ndarray, flat: int
 ) -> int:
-    """Write block `b`'s step of positive `length` to `now`."""
+    """Write block `b`'s step of positive `length` to `now`, and how it came about to `tape`."""
     w = extent(shape, stepper.blocks, b)[1]
     columns, first, endless = 2 * (w + shape.k), b * stepper.stride, length == np.inf
     # A's diagonal less one. Squaring A itself would round a slow mode's decay away.
@@ -81,7 +82,7 @@ def advance(
             x, doublings = 0.5 * x, doublings + 1
         if not x <= 1:
             return OVERFLOW
-        stepper.fraction[b] = x
+        stepper.fraction[tape] = x
         sum_series(now, stepper.series, first, terms(shape, w, x), x)
         for i in range(w):
             excess[0, i] = now[i, i]
@@ -89,7 +90,7 @@ def advance(
     if endless:
         doublings = SETTLING
 
-    level, single = b * LEVELS, False
+    level, single = tape * LEVELS, False
     while doublings > 0 or single:
         assign(view(stepper.tape, level, w, columns), now)
         stepper.single[level] = single
@@ -116,20 +117,20 @@ def advance(
             for i in range(w):
                 for j in range(w):
                     left += abs(now[i, j]) if min(i, j) >= flat else 0.0
-            if left < 1e-100:
+            if left < VANISHED:
                 endless, doublings = False, 0
-    stepper.depth[b] = level - b * LEVELS
+    stepper.depth[tape] = level - tape * LEVELS
     return UNSTABLE if endless else OK
 
 
 @inline
-def retreat(shape: Shape, stepper: Stepper, b: int, g: np.ndarray) -> None:
-    """The reverse of block `b`'s latest `advance`. It overwrites the step's gradient `g`."""
+def retreat(shape: Shape, stepper: Stepper, b: int, tape: int, g: np.ndarray) -> None:
+    """The reverse of the latest `advance` on `tape`. It overwrites the step's gradient `g`."""
     w, k = extent(shape, stepper.blocks, b)[1], shape.k
     columns, first = 2 * (w + k), b * stepper.stride
     gmoved = local(shape, stepper.work, 1, w, columns)
     glater = local(shape, stepper.work, 2, w, columns)
-    for level in range(b * LEVELS + stepper.depth[b] - 1, b * LEVELS - 1, -1):
+    for level in range(tape * LEVELS + stepper.depth[tape] - 1, tape * LEVELS - 1, -1):
         single = shape.hold == STEP and stepper.single[level] != 0
         earlier = view(stepper.tape, level, w, columns)
         A = at(view(stepper.series, first, w, columns) if single else earlier, 0, 0, w, w)
@@ -150,7 +151,7 @@ def retreat(shape: Shape, stepper: Stepper, b: int, g: np.ndarray) -> None:
     if shape.hold == STEP or stepper.blocks[b, KIND] == WHITE:
         add(view(stepper.gseries, first, w, columns), 1.0, g)
     else:
-        x = stepper.fraction[b]
+        x = stepper.fraction[tape]
         spread_series(g, stepper.gseries, first, terms(shape, w, x), x)
 
 
@@ -194,16 +195,17 @@ def discretise(
         if h < 0:
             length = np.inf if kind == STATIONARY else leads[unit, b]
         now = local(shape, stepper.work, 0, w, 2 * (w + k))
-        stepper.depth[b] = -1
+        tape = b + shape.blocks * (h < 0)
+        stepper.depth[tape] = -1
         if kind == WHITE:
             assign(now, view(stepper.series, b * stepper.stride, w, 2 * (w + k)))
-            stepper.depth[b] = 0
+            stepper.depth[tape] = 0
         elif length == 0:
             clear(now)
             for i in range(w):
                 now[i, i] = 1.0
         else:
-            status = advance(shape, stepper, b, length, now, flat)
+            status = advance(shape, stepper, b, tape, length, now, flat)
             if status != OK:
                 return status
         if shape.hold == IMPULSE:
@@ -218,7 +220,10 @@ def discretise(
 
 @apart
 def discretise_reverse(shape: Shape, stepper: Stepper, opening: bool, gstep: np.ndarray) -> None:
-    """Pass the gradient for the latest step on to the series. Its Q part must be symmetric."""
+    """Pass the gradient for the latest opening step, or the latest other, on to the series.
+
+    Its Q part must be symmetric.
+    """
     n, k = shape.n, shape.k
     for b in range(shape.blocks):
         lo, w = extent(shape, stepper.blocks, b)
@@ -228,5 +233,6 @@ def discretise_reverse(shape: Shape, stepper: Stepper, opening: bool, gstep: np.
             _isolate_flat(g, w, k, stepper.blocks[b, FLAT])
         if shape.hold == IMPULSE:
             add(at(stepper.gtheta, lo, n, w, k), 1.0, at(g, 0, 2 * w, w, k))
-        if stepper.depth[b] >= 0:
-            retreat(shape, stepper, b, g)
+        tape = b + shape.blocks * opening
+        if stepper.depth[tape] >= 0:
+            retreat(shape, stepper, b, tape, g)

@@ -45,7 +45,10 @@ class Survey(NamedTuple):
 
 
 class Stepper(NamedTuple):
-    """One unit's coefficients, their Taylor series, and the tape of the latest step."""
+    """One unit's coefficients, their Taylor series, and tapes of compositions.
+
+    Each block has a tape for its latest step. After those, each has one for its opening step.
+    """
 
     blocks: np.ndarray
     theta: np.ndarray
@@ -53,8 +56,8 @@ class Stepper(NamedTuple):
     series: np.ndarray
     gseries: np.ndarray
     base: np.ndarray  # for each block, the step length that its series is scaled to
-    fraction: np.ndarray  # for each block, the share of `base` at which the series was summed
-    depth: np.ndarray  # for each block, the number of compositions on the tape
+    fraction: np.ndarray  # for each tape, the share of `base` at which the series was summed
+    depth: np.ndarray  # for each tape, the number of compositions
     tape: np.ndarray
     single: np.ndarray  # for each composition: it added one discrete step, rather than doubled
     work: np.ndarray
@@ -98,10 +101,10 @@ def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
         np.empty((count * stride, size)),
         np.zeros((count * stride, size)),
         np.empty(count),
-        np.empty(count),
-        np.empty(count, np.int64),
-        np.empty((count * LEVELS, size)),
-        np.empty(count * LEVELS, np.int64),
+        np.empty(2 * count),
+        np.empty(2 * count, np.int64),
+        np.empty((2 * count * LEVELS, size)),
+        np.empty(2 * count * LEVELS, np.int64),
         np.empty((5, size)),
         stride,
         longest if longest > 0 else 1.0,
@@ -162,10 +165,12 @@ def expand(shape: Shape, stepper: Stepper) -> None:
             add(at(term, 0, 2 * w, w, k), base, at(theta, lo, n, w, k))
             add(at(term, 0, 2 * w + k, w, k), base / 2, at(theta, lo, n, w, k))
         following = local(shape, stepper.work, 1, w, 2 * (w + k))
+        scaled = local(shape, stepper.work, 2, w, w)
         for j in range(terms(shape, w, 1.0)):
             assign(view(stepper.series, b * stepper.stride + j, w, 2 * (w + k)), term)
-            multiply(following, F, term)
-            rescale(following, base / (j + 2))
+            assign(scaled, F)
+            rescale(scaled, base / (j + 2))  # not the product, which the next term waits for
+            multiply(following, scaled, term)
             assign(term, following)
             add(at(term, 0, w, w, w), 1.0, at(following, 0, w, w, w).T)
             rescale(at(term, 0, 2 * w + k, w, k), (j + 2) / (j + 3))
