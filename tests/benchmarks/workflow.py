@@ -79,16 +79,9 @@ def measure():
             [work, f"{ours:.3g} {unit}", f"{yardstick}{theirs:.3g} {unit}", f"{ours / theirs:.1f}×"]
         )
 
-    for caches, *times in zip(
-        ["empty", "warm"], *map(start_up, ["pmde", "celerite2"]), strict=True
-    ):
-        add(
-            f"The pendulum, start to summary, {caches} caches",
-            times[0],
-            "celerite2: ",
-            times[1],
-            "s",
-        )
+    turns = [[start_up("pmde"), start_up("celerite2")] for _ in range(5)]
+    for caches, (ours, theirs) in zip(["empty", "warm"], np.median(turns, axis=0).T, strict=True):
+        add(f"The pendulum, start to summary, {caches} caches", ours, "celerite2: ", theirs, "s")
     ours, theirs = paths()
     add("4,000 paths at 1,000 times", ours, "8 million normals: ", theirs, "s")
     for name, small, large in [
