@@ -72,7 +72,7 @@ def time_prior(problem: Problem, unit: int, rows: np.ndarray) -> Prior:
 def _rescaling(term: FieldTerm, V: np.ndarray) -> np.ndarray:
     """The factors for ``scaled=True``, over those that the sparse solver found."""
     R = term.stencil.matrix(np.asarray(term._entries))
-    U = term.dense_factor(R.data, np.zeros(R.shape[0]))[0]
+    U = term.dense_factor(R, np.zeros(R.shape[0]))[0]
     variances = (dense.loadings(U, V, sparse.eye_array(len(V))) ** 2).sum(axis=0)
     owner = connected_components(abs(R.T) @ abs(R), directed=False)[1]
     factors, varies = np.ones(R.shape[0]), (V**2).sum(axis=1) < 1 - 1e-12
@@ -96,7 +96,7 @@ def field_prior(terms: tuple[FieldTerm, ...], bind: Bind, designs: list[Design])
         if np.ndim(term._scales):
             factors = _rescaling(term, V)
             entries, u = entries * factors[term.stencil.rows], u * factors
-        U, centre = term.dense_factor(entries, u)
+        U, centre = term.dense_factor(term.stencil.matrix(entries), u)
         loadings = dense.loadings(U, V, A)
         mean, K = mean + A @ centre, K + loadings.T @ loadings
     H = np.hstack([(A @ term.basis[:, : term.d * term.is_flat]).toarray() for term in terms])

@@ -195,8 +195,7 @@ class FieldSum:
         left = Design.read("X", X, self._domain).matrix
         right, total = left if Xs is None else Design.read("Xs", Xs, self._domain).matrix, 0.0
         for term in self._terms:
-            R, u = self._rows(term)
-            U, V = term.dense_factor(R.data, u)[0], term.basis.toarray()
+            U, V = term.dense_factor(*self._rows(term))[0], term.basis.toarray()
             a, b = (dense.loadings(U, V, A) for A in (left, right))
             total = total + a.T @ b
         return np.asarray(total)

@@ -214,10 +214,9 @@ class FieldTerm:
         u = scale * by_row(self.forcing) * np.ones(self.stencil.shape[0])
         return entries * (scale[self.stencil.rows] if getattr(scale, "ndim", 0) else scale), u
 
-    def dense_factor(self, entries: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`dense.triangle` for the R with these entries."""
-        pins = pin_weight(entries) * self.basis.T.toarray()
-        return dense.triangle(self.stencil.matrix(entries).toarray(), u, pins)
+    def dense_factor(self, R: sparse.csr_array, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`dense.triangle`, with pins for this term's null space."""
+        return dense.triangle(R.toarray(), u, pin_weight(R.data) * self.basis.T.toarray())
 
     def spectrum(self, bind: Bind) -> Any:
         """The eigenvalues of RᵀR."""
