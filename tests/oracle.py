@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import linalg
 
 import pmde
-from pmde._equations.values import INTERPRETED
+from pmde._inputs.arrays import INTERPRETED
 
 seeds = st.integers(0, 2**32 - 1)
 

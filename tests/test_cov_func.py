@@ -10,7 +10,7 @@ from oracle import as_point, assert_close, assert_gradient, free, random_case, v
 from scipy import sparse
 
 from pmde import ODE, SDE, D, Field, Graph, Grid, Start, StateSpace, gradient, hessian, laplacian
-from pmde._equations.values import INTERPRETED
+from pmde._inputs.arrays import INTERPRETED
 
 rng = np.random.default_rng(0)
 T, S = np.append(rng.uniform(0, 6, 8), [0.0, 2.0, 2.0]), np.array([2.0, 0.3, 9.0])

@@ -9,7 +9,7 @@ from scipy import interpolate, linalg, sparse, special
 from scipy.spatial.distance import cdist
 
 from pmde import ODE, SDE, D, Dynamics, Field, Graph, Grid, Operator, Start, hessian, kernels
-from pmde._equations.values import INTERPRETED
+from pmde._inputs.arrays import INTERPRETED
 
 rng = np.random.default_rng(0)
 T, POINTS, Y = rng.uniform(0, 6, 12), rng.uniform(0, 1.8, (12, 2)), rng.normal(size=12)

@@ -9,7 +9,7 @@ from oracle import assert_close, random_case
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 from pmde import ODE, SDE, D, Start, StateSpace
-from pmde._equations.values import INTERPRETED
+from pmde._inputs.arrays import INTERPRETED
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from pmde._equations.values import require_numbers
 from pmde._fields.field import FieldSum
+from pmde._inputs.arrays import require_numbers
 from pmde._processes.process import Process
 
 

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import linalg
 
 from pmde._analysis import plots
-from pmde._equations.values import to_floats
+from pmde._inputs.arrays import to_floats
 from pmde._processes.binding import bind_alone
 from pmde._processes.draws import Draws
 from pmde._processes.process import Process

@@ -7,8 +7,9 @@ import pandas as pd
 
 from pmde._equations.domains import Domain, Grid
 from pmde._equations.operators import D, gradient, hessian, laplacian
-from pmde._equations.values import is_symbolic, read_value, where
 from pmde._fields.field import Field
+from pmde._inputs.arrays import is_symbolic, where
+from pmde._inputs.values import read_value
 from pmde._processes.linear import ODE
 
 

@@ -19,8 +19,8 @@ from pmde._analysis.regression import EPS
 from pmde._analysis.rkhs import to_numbers
 from pmde._equations.domains import Grid
 from pmde._equations.operators import D, Expression
-from pmde._equations.values import current
 from pmde._fields.field import FieldSum
+from pmde._inputs.arrays import current
 from pmde._processes.process import Process
 
 MOST_ORDER = 40

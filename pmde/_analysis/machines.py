@@ -10,10 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 from pmde._analysis.adapter import as_process
 from pmde._analysis.primal import Penalty, minimise
 from pmde._analysis.regression import has_independent_columns
-from pmde._equations.values import read_column, require_numbers, to_floats
 from pmde._fields.design import Design
 from pmde._fields.field import FieldSum
 from pmde._fields.term import own_data
+from pmde._inputs.arrays import read_column, require_numbers, to_floats
 from pmde._processes.process import Process
 
 

@@ -10,10 +10,10 @@ from pmde._analysis.closed_form import Prior, field_prior, time_prior
 from pmde._analysis.regression import Regression
 from pmde._analysis.rkhs import check_hermitian, read_data, read_positions, to_dense, to_numbers
 from pmde._analysis.twins import MOST_TOGETHER
-from pmde._equations.values import current, require_numbers
 from pmde._fields.design import Design
 from pmde._fields.field import FieldSum
 from pmde._fields.term import own_data
+from pmde._inputs.arrays import current, require_numbers
 from pmde._processes.process import Process
 
 

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import linalg, sparse
 
 from pmde._analysis.regression import EPS, adjoint, has_independent_columns
-from pmde._equations.values import list_rows, require_numbers, to_array, to_floats
 from pmde._fields.design import Design
 from pmde._fields.field import MOST_DENSE_NODES, FieldSum
 from pmde._fields.term import own_data
+from pmde._inputs.arrays import list_rows, require_numbers, to_array, to_floats
 from pmde._processes.process import Process
 
 _BATCH = 2**23  # the entries of RΦ that are held at once

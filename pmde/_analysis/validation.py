@@ -11,8 +11,8 @@ import xarray as xr
 from scipy import special
 
 from pmde._analysis.twins import Answer, field_answers, time_answers
-from pmde._equations.values import to_floats
 from pmde._fields.posterior import FieldPosterior
+from pmde._inputs.arrays import to_floats
 from pmde._processes.draws import Draws, progress
 from pmde._processes.posterior import Posterior
 from pmde._processes.time_posterior import TimePosterior

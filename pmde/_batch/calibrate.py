@@ -14,7 +14,7 @@ from pmde._batch.run import Run, stream
 from pmde._batch.sampler import Settings, check_count, check_model
 from pmde._batch.signature import checksum, digest, signature
 from pmde._batch.simulator import Simulator
-from pmde._equations.values import INTERPRETED
+from pmde._inputs.arrays import INTERPRETED
 
 
 def calibrate(

@@ -16,7 +16,7 @@ import xarray as xr
 from pymc.backends.arviz import find_observations
 from pymc.initial_point import make_initial_point_fn
 
-from pmde._equations.values import INTERPRETED
+from pmde._inputs.arrays import INTERPRETED
 
 #: Held while a graph is built or compiled, which PyTensor cannot do on two threads at once.
 COMPILING = RLock()

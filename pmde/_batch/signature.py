@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pymc.backends.arviz import find_constants, find_observations
 
-from pmde._equations.values import INTERPRETED
+from pmde._inputs.arrays import INTERPRETED
 
 
 def digest(arrays: Mapping[str, Any]) -> dict[str, str]:

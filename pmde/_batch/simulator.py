@@ -11,7 +11,7 @@ from pymc.distributions.transforms import Ordered
 from pymc.pytensorf import collect_default_updates, compile, reseed_rngs
 from pytensor.graph.traversal import ancestors
 
-from pmde._equations.values import INTERPRETED
+from pmde._inputs.arrays import INTERPRETED
 from pmde._ops.custom import GaussianRV, improper
 
 _REMEDY = "or pass a model that can be drawn from as simulator="

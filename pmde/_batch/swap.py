@@ -8,7 +8,7 @@ import pandas as pd
 from pymc.backends.arviz import find_observations
 from pytensor.graph.traversal import ancestors
 
-from pmde._equations.values import to_floats
+from pmde._inputs.arrays import to_floats
 from pmde._ops.custom import StateSpaceRV
 
 

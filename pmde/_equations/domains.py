@@ -9,7 +9,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pmde._equations.values import Value, current, list_rows, read_column, read_matrix, to_floats
+from pmde._inputs.arrays import current, list_rows, read_column, read_matrix, to_floats
+from pmde._inputs.values import Value
 
 BOUNDARIES = ("neumann", "periodic", "dirichlet", "free")
 

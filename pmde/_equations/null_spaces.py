@@ -9,8 +9,9 @@ from scipy import linalg, sparse
 
 from pmde._equations.domains import Difference, Domain, Graph, Grid
 from pmde._equations.operators import gradient, hessian, laplacian
-from pmde._equations.values import Value, read_matrix
 from pmde._equations.words import Word, expand
+from pmde._inputs.arrays import read_matrix
+from pmde._inputs.values import Value
 
 
 def _constants(domain: Domain) -> sparse.csr_array:

@@ -7,7 +7,8 @@ from typing import Any
 
 from scipy import sparse
 
-from pmde._equations.values import Value, is_symbolic, read_matrix, read_value
+from pmde._inputs.arrays import is_symbolic, read_matrix
+from pmde._inputs.values import Value, read_value
 
 
 class Expression:

@@ -8,8 +8,9 @@ from scipy import sparse
 
 from pmde._equations.domains import Domain
 from pmde._equations.operators import Expression
-from pmde._equations.values import Value, is_symbolic
 from pmde._equations.words import Word, atom_matrix, expand, word_symbol
+from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.values import Value
 from pmde._ops.arrays import scatter
 
 

@@ -25,7 +25,7 @@ from pmde._equations.operators import (
     hessian,
     laplacian,
 )
-from pmde._equations.values import Value
+from pmde._inputs.values import Value
 
 Word = tuple[Any, ...]
 Block = dict[Word, Any]

@@ -9,11 +9,11 @@ from pytensor.graph import Constant
 from scipy import sparse
 
 from pmde._equations.domains import _STENCILS, Grid
-from pmde._equations.values import is_symbolic
 from pmde._equations.words import expand
 from pmde._fields.design import Design
 from pmde._fields.points import Points
 from pmde._fields.term import FieldTerm, own_data
+from pmde._inputs.arrays import is_symbolic
 from pmde._ops.arrays import join, module
 from pmde._ops.covariance import responses
 from pmde._ops.sparse import hartley

@@ -8,8 +8,8 @@ import xarray as xr
 from scipy import sparse
 
 from pmde._equations.domains import Domain, Graph
-from pmde._equations.values import read_matrix
 from pmde._fields.term import Bind, FieldTerm
+from pmde._inputs.arrays import read_matrix
 from pmde._ops.arrays import apply
 
 

@@ -9,7 +9,6 @@ from scipy import sparse
 
 from pmde._equations.domains import Domain, Graph, Grid
 from pmde._equations.null_spaces import has_full_rank
-from pmde._equations.values import is_symbolic, require_numbers
 from pmde._fields.covariance import field_covariance
 from pmde._fields.design import Design
 from pmde._fields.fit import FieldFit, guard
@@ -22,6 +21,7 @@ from pmde._fields.posterior import (
 )
 from pmde._fields.sites import SiteFit
 from pmde._fields.term import FieldTerm, own_data
+from pmde._inputs.arrays import is_symbolic, require_numbers
 from pmde._ops.arrays import apply
 from pmde._processes.readings import check_new_variable, read_errors
 from pmde._solvers import dense

@@ -12,16 +12,17 @@ from scipy import sparse
 
 from pmde._equations.domains import check_order
 from pmde._equations.null_spaces import has_full_rank
-from pmde._equations.values import Value, current, is_symbolic, read_value
 from pmde._fields.design import Design
 from pmde._fields.fourier_engine import fourier_engine
 from pmde._fields.sparse_engine import SparseEngine, unit_rows
 from pmde._fields.term import Bind, FieldTerm
+from pmde._inputs.arrays import current, is_symbolic
+from pmde._inputs.units import Units
+from pmde._inputs.values import Value, read_value
 from pmde._ops.arrays import apply
 from pmde._ops.custom import GMRFRV, make_rv
 from pmde._processes.draws import Draws, freeze
 from pmde._processes.readings import read_readings
-from pmde._processes.units import Units
 
 
 def binder(variables: list[Value], stand_ins: Sequence[Any]) -> Bind:

@@ -7,9 +7,9 @@ from scipy import sparse
 
 from pmde._equations.domains import Graph
 from pmde._equations.operators import Expression, Operator, Product, Stack, Sum
-from pmde._equations.values import current
 from pmde._fields.field import Field
 from pmde._fields.nodes import values_rv
+from pmde._inputs.arrays import current
 
 
 def _width(operator: Any) -> int | None:

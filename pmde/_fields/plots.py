@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from scipy.sparse.csgraph import shortest_path
 
 from pmde._equations.domains import Domain, Graph
-from pmde._equations.values import to_floats
+from pmde._inputs.arrays import to_floats
 from pmde._processes.plots import panels, plot_fit
 
 

@@ -9,11 +9,12 @@ import pymc as pm
 import xarray as xr
 from scipy import sparse
 
-from pmde._equations.values import is_symbolic, list_rows
 from pmde._fields import plots
 from pmde._fields.design import Design
 from pmde._fields.fit import FieldFit, flatten
 from pmde._fields.sparse_engine import spread
+from pmde._inputs.arrays import is_symbolic, list_rows
+from pmde._inputs.units import Units
 from pmde._ops.arrays import apply
 from pmde._processes.checks import normal_terms
 from pmde._processes.draws import Draws, mix
@@ -22,7 +23,6 @@ from pmde._processes.posterior import Posterior
 from pmde._processes.prediction import Batch, Prediction, read_noise
 from pmde._processes.problem import pick_component
 from pmde._processes.readings import check_new_variable, read_by_row
-from pmde._processes.units import Units
 
 
 def refuse_time_arguments(**arguments: Any) -> None:

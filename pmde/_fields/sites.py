@@ -7,16 +7,16 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import sparse
 
-from pmde._equations.values import read_value
 from pmde._fields.fit import FieldFit, binder, flatten, guard
 from pmde._fields.sparse_engine import Rows, SparseEngine, check_loss
 from pmde._fields.term import Bind, FieldTerm
+from pmde._inputs.units import Units
+from pmde._inputs.values import read_value
 from pmde._ops.arrays import apply, join, scatter
 from pmde._ops.custom import GMRFRV, make_rv
 from pmde._processes.draws import Draws
 from pmde._processes.laplace.approximation import Laplace, Tilt
 from pmde._processes.laplace.screening import read_family
-from pmde._processes.units import Units
 from pmde._solvers.sparse.least_squares import LOGDET, SQUARES
 
 

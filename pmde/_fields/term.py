@@ -10,10 +10,11 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from pmde._equations import null_spaces
-from pmde._equations.domains import Domain, Grid, check_order
+from pmde._equations.domains import Domain, Grid
 from pmde._equations.operators import as_operator
 from pmde._equations.stencil import Stencil
-from pmde._equations.values import Value, check_deviation, is_symbolic, read_value
+from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.values import Value, check_deviation, read_value
 from pmde._ops.arrays import apply, join, module, scatter
 from pmde._ops.sparse import least_squares
 from pmde._processes.blocks import Sketch
@@ -83,9 +84,7 @@ class FieldTerm:
             v for v in (self.noise, self.mean, self.forcing) if is_symbolic(v.data)
         ]
         self._by_row = {value: self._rows_of(value) for value in (self.noise, self.forcing)}
-        atoms = [atom for block in self.stencil.words for word in block for atom in word]
-        by_node = [atom for atom in atoms if isinstance(atom, Value)]
-        self._check_coefficients([*by_node, self.noise, self.mean, self.forcing])
+        self._check_coefficients()
         self.is_forced = is_symbolic(self.forcing.data) or bool(self.forcing.data.any())
 
         self.basis = null_spaces.known_null_space(self.stencil.words, domain)
@@ -121,7 +120,7 @@ class FieldTerm:
             )
         return np.arange(size)
 
-    def _check_coefficients(self, values: list[Value]) -> None:
+    def _check_coefficients(self) -> None:
         check_deviation(self.noise)
         if not is_symbolic(self.noise.data) and not self.noise.data.all():
             raise ValueError("noise is 0, which leaves a field no density. Give a positive value.")
@@ -130,8 +129,6 @@ class FieldTerm:
                 f"mean has shape {self.mean.shape}. Give a scalar or one value for each node; for "
                 "a term that varies by row of the data, use offset."
             )
-        for value in values:
-            check_order(value, self.domain)
 
     def _check_regular(self, entries: np.ndarray, sketch: Bind) -> None:
         stencil = self.stencil

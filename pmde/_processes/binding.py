@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmde._equations.matrices import Factor
-from pmde._equations.values import is_symbolic
+from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.clock import Clock, read_times
+from pmde._inputs.matrices import Factor
+from pmde._inputs.units import Units, model_coords, read_labels
 from pmde._ops.system import System
 from pmde._processes.blocks import Sketch, pack
-from pmde._processes.clock import Clock, read_times
 from pmde._processes.problem import Problem
 from pmde._processes.readings import error_block
 from pmde._processes.rows import Rows, as_frame, follow, read_inputs
+from pmde._processes.stability import check_stable
 from pmde._processes.terms import Term
-from pmde._processes.units import Units, model_coords, read_labels
 from pmde._solvers.chain.system import STEP
 
 
@@ -62,7 +63,7 @@ def bind_rows(
 
     blocks = [term.block(units.bind) for term in terms]
     for term, block in zip(terms, blocks, strict=True):
-        term.check_stable(block, units)
+        check_stable(term, block, units)
     starts = np.full((len(units), len(terms) + (chol is not None)), np.nan)
     for b, origin in enumerate(origins):
         starts[:, b] = units.bind(origin, True)

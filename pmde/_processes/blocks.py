@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from pmde._equations.matrices import Entries
-from pmde._equations.values import Value, is_symbolic
+from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.matrices import Entries
+from pmde._inputs.values import Value
 from pmde._ops.system import System
 from pmde._solvers.chain.system import Shape
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pmde._equations.values import list_rows
+from pmde._inputs.arrays import list_rows
 from pmde._processes.draws import Draws
 from pmde._processes.fit import Fit
 from pmde._solvers.chain.likelihood import likelihood

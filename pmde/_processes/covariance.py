@@ -10,15 +10,16 @@ from pymc.pytensorf import rvs_in_graph
 from pytensor.graph import Constant
 from pytensor.raise_op import CheckAndRaise
 
-from pmde._equations.values import is_symbolic, list_rows, to_array, to_floats
+from pmde._inputs.arrays import is_symbolic, list_rows, to_array, to_floats
+from pmde._inputs.clock import Clock, read_times
+from pmde._inputs.units import Units
 from pmde._ops.arrays import join, module, scatter
 from pmde._ops.covariance import gram
 from pmde._ops.held import held
 from pmde._processes.binding import shared_hold
 from pmde._processes.blocks import pack
-from pmde._processes.clock import Clock, read_times
+from pmde._processes.stability import check_stable
 from pmde._processes.terms import Term
-from pmde._processes.units import Units
 from pmde._solvers.chain.paths import transitions
 from pmde._solvers.chain.system import OK, SIZE, STEP, Layout
 
@@ -109,7 +110,7 @@ class TimeCovariance(Covariance):
     def __init__(self, terms: tuple[Term, ...], time_unit: pd.Timedelta | None) -> None:
         blocks = [term.block(Units().bind) for term in terms]
         for term, block in zip(terms, blocks, strict=True):
-            term.check_stable(block, Units())
+            check_stable(term, block, Units())
         self._terms, self._system = terms, pack(blocks, shared_hold(terms))
         self._clock = Clock(time_unit, terms[0].hold == STEP)
         system, (n, p, k, _, g, *_) = self._system, self._system.shape

@@ -19,8 +19,8 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from rich.console import Console
 from rich.progress import track
 
-from pmde._equations.values import INTERPRETED, is_symbolic
-from pmde._processes.units import Units
+from pmde._inputs.arrays import INTERPRETED, is_symbolic
+from pmde._inputs.units import Units
 
 
 def is_random(variable: Any) -> bool:

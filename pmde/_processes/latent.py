@@ -8,7 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from pmde._equations.values import is_symbolic
+from pmde._inputs.arrays import is_symbolic
 from pmde._ops.readings import readings_rv
 from pmde._processes.fit import Fit
 from pmde._processes.problem import Problem

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from pmde._equations.matrices import Bind, Factor, entry, identity, read_table, read_vector
-from pmde._equations.operators import Expression, as_operator, polynomial
-from pmde._equations.values import check_deviation, is_symbolic
-from pmde._processes.blocks import Block, Sketch
-from pmde._processes.clock import read_time_unit
+from pmde._equations.operators import Expression
+from pmde._inputs.clock import read_time_unit
+from pmde._inputs.matrices import Bind, Factor, identity, read_table
+from pmde._processes.blocks import Block
+from pmde._processes.companion import Companion
 from pmde._processes.process import Process
 from pmde._processes.terms import Start, Term
 from pmde._solvers.chain.system import IMPULSE, LINEAR, STATIONARY, STEP, ZERO
@@ -21,64 +20,6 @@ def _read_hold(hold: Any) -> int:
     if not isinstance(hold, str) or hold not in holds:
         raise ValueError(f"hold must be one of {list(holds)}, not {hold!r}.")
     return holds[hold]
-
-
-def _coefficients(name: str, operator: Expression, bind: Bind) -> dict[int, Any]:
-    def scalar(value: Any) -> Any:
-        if value.ndim > 1:
-            raise ValueError(
-                f"{name} has a coefficient of shape {value.shape}. Give a scalar, or one value for "
-                "each unit; for a matrix equation use SDE."
-            )
-        return bind(value, value.ndim == 1)
-
-    return polynomial(operator, scalar)
-
-
-def _powers(name: str, operator: Expression) -> list[int]:
-    """The powers of D whose coefficients are not plainly zero, in order."""
-    return sorted(j for j, c in _coefficients(name, operator, Sketch()).items() if c.any())
-
-
-def _companion(operator: Any, noise: Any, output: Any, forcing: Any) -> Callable[[Bind], Block]:
-    operator, output = as_operator(operator, "operator"), as_operator(output, "output")
-    powers, reads = _powers("operator", operator), _powers("output", output)
-    n = max(powers, default=0)
-    if n == 0:
-        raise ValueError("operator has no derivative. Write it with pmde.D, such as D + 1.")
-    if not reads or reads[-1] >= n:
-        raise ValueError(
-            f"output must be non-zero and of lower order than the operator's {n}, or it would hold "
-            f"white noise; it is {output!r}. Lower its order, or raise the operator's."
-        )
-    noise = read_vector("noise", noise, 1, "noise sources")
-    check_deviation(noise.parts[0].value)
-    k = 0
-    if forcing is not None:
-        forcing = read_table("forcing", forcing, 1, single=isinstance(forcing, pd.Series))
-        k = max(forcing.shape, default=1)
-
-    def dynamics(bind: Bind) -> Block:
-        a, c = _coefficients("operator", operator, bind), _coefficients("output", output, bind)
-        if not is_symbolic(a[n]) and not a[n].all():
-            raise ValueError(
-                f"operator loses its term in D**{n} for some units. All must have the same order."
-            )
-
-        def last_row(table: Any) -> list[Any]:
-            parts = table.matrix(max(table.shape, default=1), bind)
-            return [e._replace(rows=e.rows + n - 1, data=e.data / a[n][:, None]) for e in parts]
-
-        shift = [entry(j, j + 1, 1.0) for j in range(n - 1)]
-        parts = {
-            "F": shift + [entry(n - 1, j, -a[j] / a[n]) for j in powers[:-1]],
-            "G": last_row(noise),
-            "B": last_row(forcing) if k else [],
-            "C": [entry(0, j, c[j]) for j in reads],
-        }
-        return Block(n, 1, k, STATIONARY, powers[0], parts)
-
-    return dynamics
 
 
 def _matrices(A: Any, noise: Any, B: Any, C: Any, D: Any) -> Callable[[Bind], Block]:
@@ -179,7 +120,7 @@ class ODE(_Equation):
         time_unit: Any = None,
         name: str | None = None,
     ) -> None:
-        dynamics = _companion(operator, noise, output, forcing)
+        dynamics = Companion(operator, noise, output, forcing)
         super().__init__(dynamics, start, mean, _read_hold(hold), time_unit, name)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 from pytensor.sparse import SparseTensorType
 
-from pmde._equations.values import is_symbolic
+from pmde._inputs.arrays import is_symbolic
 from pmde._processes.draws import Draws, progress
 from pmde._processes.fit import Fit
 from pmde._solvers.chain.sampler import sample

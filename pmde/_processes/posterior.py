@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pmde._equations.values import is_symbolic
+from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.units import Units
 from pmde._processes.draws import Draws
 from pmde._processes.prediction import Prediction
-from pmde._processes.units import Units
 
 
 class Posterior(ABC):

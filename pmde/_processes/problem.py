@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from pmde._equations.values import list_rows
+from pmde._inputs.arrays import list_rows
 from pmde._ops.chain import Arrange, Pace
 from pmde._ops.system import System
+from pmde._processes.failures import explain
 from pmde._processes.rows import Rows
 from pmde._solvers.chain.pace import pace
 from pmde._solvers.chain.system import (
-    CONTRADICTION,
     OK,
-    UNPINNED,
-    UNSTABLE,
     Layout,
 )
 
@@ -112,17 +110,4 @@ class Problem:
         if status == OK:
             return
         whose = self.rows.units.name(int(unit))
-        message = {
-            UNSTABLE: f"The equation is not stable{whose}, so it has no stationary start. Keep its "
-            "coefficients stable, or pass start='diffuse' or a Start.",
-            UNPINNED: f"y does not pin down the {self.system.shape.d} diffuse states{whose}: there "
-            "are too few readings, or the outputs do not see them all. Add readings, or pass a "
-            "Start.",
-            CONTRADICTION: f"y is impossible{whose}: {reading}, with sigma 0 and no process noise "
-            "to explain it. Give sigma or noise a positive value.",
-        }.get(
-            int(status),
-            f"The state or its variance leaves the range of floating point{whose}. Check the "
-            "coefficients and their unit of time: an unstable equation overflows over a long gap.",
-        )
-        raise ValueError(message + note)
+        raise ValueError(explain(status, whose, self.system.shape.d, reading) + note)

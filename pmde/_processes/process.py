@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from scipy import sparse
 
-from pmde._equations.values import current, is_symbolic, require_numbers
+from pmde._inputs.arrays import current, is_symbolic, require_numbers
 from pmde._ops.readings import readings_rv
 from pmde._processes.binding import bind_rows, shared_hold
 from pmde._processes.covariance import time_covariance
@@ -24,7 +24,8 @@ from pmde._processes.problem import Problem
 from pmde._processes.query import Query
 from pmde._processes.readings import Readings, check_new_variable, read_errors, read_readings
 from pmde._processes.regularizer import regularize
-from pmde._processes.terms import Term, check_distinct
+from pmde._processes.stability import check_distinct
+from pmde._processes.terms import Term
 from pmde._processes.time_posterior import LaplaceTimePosterior, TimePosterior
 from pmde._solvers import dense
 from pmde._solvers.chain.system import STEP, UNPINNED

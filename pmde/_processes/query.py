@@ -10,7 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-from pmde._equations.values import is_symbolic
+from pmde._inputs.arrays import is_symbolic
 from pmde._ops.system import System
 from pmde._processes.draws import Draws, mix
 from pmde._processes.fit import Fit

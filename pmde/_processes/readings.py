@@ -8,15 +8,9 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from pmde._equations.matrices import Bind, Factor, identity
-from pmde._equations.values import (
-    check_deviation,
-    current,
-    is_symbolic,
-    list_rows,
-    read_value,
-    to_floats,
-)
+from pmde._inputs.arrays import current, is_symbolic, list_rows, to_floats
+from pmde._inputs.matrices import Bind, Factor, identity
+from pmde._inputs.values import check_deviation, read_value
 from pmde._processes.blocks import Block
 from pmde._solvers.chain.system import WHITE
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from pmde._equations.matrices import identity
-from pmde._equations.values import is_symbolic, list_rows
+from pmde._inputs.arrays import is_symbolic, list_rows
+from pmde._inputs.matrices import identity
 from pmde._processes.blocks import pack
 from pmde._processes.problem import Problem
 from pmde._processes.terms import Term

@@ -9,9 +9,9 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.raise_op import CheckAndRaise
 
-from pmde._equations.values import current, is_symbolic, list_rows, to_floats
-from pmde._processes.clock import Clock, read_times
-from pmde._processes.units import Units, read_labels
+from pmde._inputs.arrays import current, is_symbolic, list_rows, to_floats
+from pmde._inputs.clock import Clock, read_times
+from pmde._inputs.units import Units, read_labels
 from pmde._solvers.chain.system import IMPULSE, LINEAR, STEP
 
 

@@ -1,4 +1,4 @@
-"""One equation of a sum, and the checks that need only its structure."""
+"""One equation of a sum, with its start."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
-from pmde._equations.matrices import Bind, Factor, Table, read_vector
-from pmde._equations.values import Value
+from pmde._inputs.clock import Clock, read_times
+from pmde._inputs.matrices import Bind, Factor, Table, read_vector
+from pmde._inputs.values import Value
 from pmde._processes.blocks import Block, Sketch, pack
-from pmde._processes.clock import Clock, read_times
-from pmde._processes.units import Units
-from pmde._solvers.chain.system import GIVEN, STATIONARY, STEP
+from pmde._solvers.chain.system import GIVEN, STATIONARY
 from pmde._solvers.dense import Equation
 
 
@@ -109,46 +107,3 @@ class Term:
             return Value("Start.time", np.full(1, np.nan), (1,), None)
         times = clock.measure("Start.time", self._time[0])
         return Value("Start.time", times, times.shape, self._time[1])
-
-    def check_stable(self, block: Block, units: Units) -> None:
-        """Refuse a stationary start that these coefficients, or any, cannot have."""
-        if block.kind != STATIONARY:
-            return
-        unknown, F = block.is_symbolic("F"), self.outline.F[None]
-        if not unknown:
-            drift = pack([replace(block, parts={"F": block.parts["F"]})], self.hold)
-            F = drift.equation(0, slice(None)).F
-        poles = np.linalg.eigvals(F[:, block.flat :, block.flat :])
-        growth, scale = np.abs(poles) - 1, np.ones(1)
-        if self.hold != STEP:
-            growth, scale = poles.real, np.abs(poles).max(axis=1, keepdims=True)
-        bad = (np.abs(growth) if unknown else -growth) <= 1e-14 * scale
-        if bad.any():
-            unit, which = np.argwhere(bad)[0]
-            pole = "a pole that never decays" if unknown else f"the pole {poles[unit, which]:.4g}"
-            raise ValueError(
-                f"start is stationary, but {self.name or 'the equation'} is not stable"
-                f"{units.name(unit) if len(F) > 1 else ''}: it has {pole}. Check the signs, add "
-                "damping, or pass start='diffuse' or a Start."
-            )
-
-
-def check_distinct(terms: tuple[Term, ...]) -> None:
-    """Refuse a sum in which diffuse states of different terms give the same output."""
-    flats = [
-        (term.outline.F[:d, :d], term.outline.C[:, :d]) for term in terms if (d := term.sketch.flat)
-    ]
-    # They can do so only at a pole that the terms share, through its eigenvectors.
-    for pole in {pole for F, _ in flats[1:] for pole in np.linalg.eigvals(F)}:
-        seen = []
-        for F, C in flats:
-            F, (units, _) = linalg.matrix_balance(F, permute=False, separate=True)
-            _, sizes, vectors = np.linalg.svd(F - pole * np.eye(len(F)))
-            modes = vectors[sizes <= 1e-12 * (np.abs(F).max() + abs(pole))].conj().T
-            seen.append(linalg.orth(C * units @ modes, 1e-9))
-        together = np.hstack(seen)
-        if together.size and np.linalg.matrix_rank(together, 1e-9) < together.shape[1]:
-            raise ValueError(
-                f"The terms of the sum have overlapping flat directions, at the pole {pole:.4g}, "
-                "so no data can tell them apart. Give all but one of them a Start."
-            )

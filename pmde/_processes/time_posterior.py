@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pmde._inputs.clock import read_times
 from pmde._processes import checks, plots
-from pmde._processes.clock import read_times
 from pmde._processes.draws import Draws
 from pmde._processes.fit import Fit
 from pmde._processes.laplace.posterior import LaplacePosterior

@@ -13,12 +13,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import vectorize_graph
 
-from pmde._equations.values import INTERPRETED, list_rows
+from pmde._inputs.arrays import INTERPRETED, list_rows
+from pmde._inputs.units import Units
 from pmde._ops.held import held
 from pmde._ops.newton import find_mode
 from pmde._processes.draws import Draws, freeze
 from pmde._processes.laplace.family import Family
-from pmde._processes.units import Units
 from pmde._solvers.newton.search import FOUND, IMPOSSIBLE, LOST, MOST_STEPS, SINGULAR
 
 #: Takes the sites c, g and w and whether to be complete. Gives the log integral of the prior times

@@ -7,7 +7,7 @@ the other readings. The reading's true likelihood is then integrated against tha
 import numpy as np
 from scipy import special
 
-from pmde._equations.values import list_rows
+from pmde._inputs.arrays import list_rows
 from pmde._processes.draws import Draws
 from pmde._processes.laplace.approximation import Laplace, Sites
 

@@ -17,7 +17,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 
-from pmde._equations.values import INTERPRETED, is_symbolic, list_rows
+from pmde._inputs.arrays import INTERPRETED, is_symbolic, list_rows
 from pmde._ops.graphs import substitute
 from pmde._processes.draws import is_random
 

@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-from pmde._equations.values import INTERPRETED
+from pmde._inputs.arrays import INTERPRETED
 from pmde._processes.draws import Draws, freeze, mix
 from pmde._processes.laplace.approximation import Laplace
 from pmde._processes.laplace.family import Family

@@ -8,7 +8,7 @@ from pymc.distributions.distribution import support_point
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 
-from pmde._equations.values import INTERPRETED, list_rows
+from pmde._inputs.arrays import INTERPRETED, list_rows
 from pmde._processes.draws import is_random
 from pmde._processes.laplace.family import Family
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmde._equations.values import list_rows, read_column, to_floats
+from pmde._inputs.arrays import list_rows, read_column, to_floats
 
 
 def read_time_unit(time_unit: Any) -> pd.Timedelta | None:

@@ -8,7 +8,8 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from pmde._equations.values import Value, is_symbolic, list_rows, read_column
+from pmde._inputs.arrays import is_symbolic, list_rows, read_column
+from pmde._inputs.values import Value
 
 
 def model_coords() -> dict[str, pd.Index]:

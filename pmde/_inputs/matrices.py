@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmde._equations.values import Value, check_deviation, is_symbolic, read_value
+from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.values import Value, check_deviation, read_value
 
 #: Gives a value's data with a leading unit axis, of length 1 if the units share it. The second
 #: argument says whether the value's own first axis is the unit.

@@ -1,0 +1,1 @@
+"""Users' arrays, tables, labels and dates, turned into typed values, once."""
