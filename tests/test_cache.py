@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pymc as pm
 import pytest
 
 import pmde
+from pmde._solvers.newton import search
 
 PROGRAM = """
 import numpy as np, pytensor, pytensor.tensor as pt
@@ -56,3 +59,63 @@ def test_a_change_to_a_callee_is_seen_and_the_package_need_not_be_writable(tmp_p
         )
         assert list(map(float, output.split())) == [factor, factor]
     assert list(tmp_path.rglob("outer.probe*.nbc"))
+
+
+RACER = """
+import sys, time
+from pathlib import Path
+from numba.core.caching import IndexDataCacheFile as Files
+from probe import Sizes, probe
+
+def save(self, overloads, save=Files._save_index):
+    Path(f"ready{sys.argv[1]}").touch()
+    while len(list(Path().glob("ready*"))) < 2:  # until both have chosen their file's name
+        time.sleep(0.01)
+    save(self, overloads)
+
+Files._save_index = save
+print(*(probe(Sizes(int(n)), [1.0], fixed=True)[0][0] for n in sys.argv[1:]))
+"""
+RACED = """
+from typing import NamedTuple
+import numpy as np
+from pmde._solvers.jit import kernel
+
+class Sizes(NamedTuple):
+    n: int
+
+@kernel("f1")
+def probe(sizes, x):
+    return (np.full(1, sizes.n * x[0]),)
+"""
+
+
+@pytest.mark.slow
+def test_two_processes_that_compile_at_once_keep_their_builds_apart(tmp_path):
+    (tmp_path / "probe.py").write_text(RACED)
+    environment = os.environ | {
+        "NUMBA_CACHE_DIR": str(tmp_path / "cache"),
+        "PYTHONPATH": str(Path(pmde.__file__).parents[1]),
+    }
+
+    def start(*sizes):
+        command = [sys.executable, "-c", RACER, *sizes]
+        return subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE)
+
+    outputs = [racer.communicate(timeout=300)[0] for racer in [start("2"), start("3")]]
+    assert list(map(float, outputs)) == [2, 3]
+    files = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nbc")}
+    assert len(files) == 2
+    assert start("2", "3").communicate(timeout=300)[0].split() == [b"2.0", b"3.0"]
+    assert files == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nbc")}
+
+
+def test_each_helper_of_the_search_has_one_signature():
+    t, y = np.arange(6), np.array([0, 2, 1, 5, 3, 0])
+    process = pmde.ODE(pmde.D + 1, 1)
+    process.condition(t, y, likelihood=lambda f: pm.Poisson.dist(pm.math.exp(f))).predict()
+    with pm.Model() as model:
+        process = pmde.ODE(pmde.D + pm.HalfNormal("rate"), 1)
+        process.observe("y", t, y, likelihood=lambda f: pm.Poisson.dist(pm.math.exp(f)))
+    model.compile_logp()(model.initial_point())
+    assert max(len(getattr(x, "signatures", ())) for x in vars(search).values()) == 1

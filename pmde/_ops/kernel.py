@@ -25,7 +25,7 @@ def link(kernel: Kernel, sizes: tuple[int, ...], fixed: bool = False) -> Any:
     """
     build = kernel.build(sizes, fixed)
     signature = build.signature
-    symbol = "_".join(["pmde", kernel.name, kernel.version, *map(str, sizes if fixed else ())])
+    symbol = f"pmde_{kernel.symbol(sizes, fixed)}"
     llvm.add_symbol(symbol, build.library.get_pointer_to_function(build.fndesc.llvm_func_name))
 
     def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:

@@ -1,11 +1,14 @@
 """How the solvers are compiled, cached and called."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba import types
@@ -17,9 +20,30 @@ from pmde._solvers.compiler import ApartCompiler, EntryCompiler, PartCompiler, i
 
 @cache
 def fingerprint(*folders: Path) -> str:
-    """A hash of the modules in some folders."""
+    """A hash of the modules in some folders, and of all else that their machine code depends on."""
+    target = [numba.__version__, numba.config.CPU_NAME, numba.config.CPU_FEATURES]
+    if not numba.config.CPU_NAME:
+        target.append(llvm.get_host_cpu_name())
+        with suppress(RuntimeError):  # not every platform tells
+            target.append(llvm.get_host_cpu_features().flatten())
     paths = sorted(path for folder in folders for path in folder.glob("*.py"))
-    return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
+    return sha256(b"".join([str(target).encode(), *map(Path.read_bytes, paths)])).hexdigest()[:12]
+
+
+def _version(function: Callable[..., Any]) -> str:
+    # Numba checks only the file that defines a function for changes, not those of its callees.
+    return fingerprint(Path(__file__).parent, Path(function.__code__.co_filename).parent)
+
+
+def _cached(function: Callable[..., Any], name: str, **options: object) -> Any:
+    """`function` for Numba, with files on disk under `name`. It must get only one signature.
+
+    Numba numbers a name's files without a lock. So two processes that saved two signatures at once
+    could leave the index of one beside the code of the other.
+    """
+    twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    twin.__qualname__, twin.__doc__ = name, function.__doc__
+    return numba.njit(cache=True, **_OPTIONS, **options)(twin)
 
 
 # Division by zero gives inf, as in NumPy: an exception would abort a sampler.
@@ -35,8 +59,11 @@ inner = numba.njit(**_INNER)
 inline = numba.njit(forceinline=True, **_INNER)
 #: An `inner` function that is never merged, so that it stays out of its callers' hot loops.
 apart = numba.njit(**{**_INNER, "pipeline_class": ApartCompiler})
-#: A function for Python and compiled code alike, which calls nothing from another file.
-helper = numba.njit(cache=True, **_OPTIONS)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A function for Python and compiled code alike, always called with the same types."""
+    return _cached(function, f"{function.__name__}_{_version(function)}")
 
 
 def only_if(*, fixed: bool, otherwise: Any = None) -> Callable[[Any], Any]:
@@ -84,15 +111,12 @@ class Kernel:
         self.name = function.__name__
         self.dtypes = [{"f": "float64", "i": "int64"}[word[0]] for word in arguments.split()]
         self.ndims = [int(word[1]) for word in arguments.split()]
-        # Numba checks only the file that defines a function for changes, not those of its callees.
-        self.version = fingerprint(
-            Path(__file__).parent, Path(function.__code__.co_filename).parent
-        )
-        function.__qualname__ += f"_{self.version}"
-        self._dispatcher = numba.njit(
-            cache=True, nogil=True, pipeline_class=EntryCompiler, **_OPTIONS
-        )(function)
+        self._function, self.version = function, _version(function)
         self._builds: dict[tuple[int, ...] | None, Any] = {}
+
+    def symbol(self, sizes: tuple[int, ...], fixed: bool = False) -> str:
+        """The name of one build."""
+        return "_".join([self.name, self.version, *map(str, sizes if fixed else ())])
 
     def build(self, sizes: tuple[int, ...], fixed: bool = False) -> Any:
         """Return Numba's compile result, compiling or loading it on first use."""
@@ -106,16 +130,28 @@ class Kernel:
                     for dtype, ndim in zip(self.dtypes, self.ndims, strict=True)
                 ),
             )
+            dispatcher = _cached(
+                self._function, self.symbol(sizes, fixed), nogil=True, pipeline_class=EntryCompiler
+            )
             with uncollected():
-                self._dispatcher.compile(signature)
-            self._builds[key] = self._dispatcher.overloads[signature]
-        return self._builds[key]
+                dispatcher.compile(signature)
+            self._builds[key] = dispatcher
+        (result,) = self._builds[key].overloads.values()
+        return result
 
     def __call__(self, sizes: tuple[int, ...], *arrays: Any, fixed: bool = False) -> Any:
         ready = [np.ascontiguousarray(a, t) for a, t in zip(arrays, self.dtypes, strict=True)]
         if [array.ndim for array in ready] != self.ndims:
             raise TypeError(f"{self.name} takes arrays with {self.ndims} axes")
-        return self.build(sizes, fixed).entry_point(sizes, *ready)
+        try:
+            return self.build(sizes, fixed).entry_point(sizes, *ready)
+        except SystemError as error:  # how Numba reports a Ctrl-C that it meets as it returns
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            if isinstance(cause, KeyboardInterrupt):
+                raise cause from None
+            raise
 
 
 def kernel(arguments: str) -> Callable[[Callable[..., Any]], Kernel]:
