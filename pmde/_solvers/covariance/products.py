@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmde._solvers.interrupts import interrupted
 from pmde._solvers.jit import inner, kernel
 
 
@@ -48,6 +49,9 @@ def gram(
     swapped = len(rows) > len(columns)
     sources, targets = (columns, rows) if swapped else (rows, columns)
     for a, j in enumerate(sources):
+        if interrupted(a, A.size):
+            K[:] = np.nan
+            break
         _carry(A, V, C, j, v, w)
         for b, i in enumerate(targets):
             total = 0.0
@@ -72,6 +76,9 @@ def gram_reverse(
     v, w, swapped = np.empty(V.shape), np.empty(V.shape), len(rows) > len(columns)
     sources, targets = (columns, rows) if swapped else (rows, columns)
     for a, j in enumerate(sources):
+        if interrupted(a, A.size):
+            gV[:] = np.nan
+            break
         _carry(A, V, C, j, v, w)
         gv, gw = np.zeros(V.shape), np.zeros(V.shape)
         for b, i in enumerate(targets):

@@ -1,179 +1,77 @@
-"""What depends only on the pattern of a sparse least-squares problem, worked out once."""
+"""What depends only on the pattern of a sparse least-squares problem, worked out once.
+
+Before each stage allocates, the memory that it needs is held against the limit.
+"""
 
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import pymetis
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from pmde._solvers.jit import allocating, kernel
+from pmde._solvers.sparse import blas, symbolic
+from pmde._solvers.sparse.ordering import fill_reducing
+from pmde._solvers.sparse.symbolic import FIRST, PANEL, ROWS, STACK, Plan, Size
 
-# The columns of the table of supernodes. Its last row holds the ends.
-FIRST, ROWS, PANEL, PARENT, STACK = range(5)
+__all__ = ["Plan", "Size", "analyse"]
 
-
-class Size(NamedTuple):
-    """The number of unknowns, and the bandwidth for banded QR or 0 for supernodal Cholesky."""
-
-    n: int
-    band: int
+# The bytes that SᵀS and its ordering take at their peak, for each entry and each unknown.
+LINK, NODE = 48, 150
 
 
-class Plan(NamedTuple):
-    """The pattern of S, in compressed rows, and how to factorise it."""
+class _Budget(NamedTuple):
+    """The bytes that a problem may use, and those that are spoken for."""
 
-    starts: np.ndarray
-    columns: np.ndarray  # in the order of elimination
-    position: np.ndarray  # each unknown's place in that order
-    table: np.ndarray
-    rows: np.ndarray  # each supernode's rows; for banded QR, S's rows by their first column
-    relative: np.ndarray  # for each of those rows, its place among the parent's
-    pairs: np.ndarray  # where in the factor each pair of entries in a row of S belongs
+    limit: float
+    used: float
+    remedy: str = ""
 
+    def allows(self, size: float) -> bool:
+        return self.used + size <= self.limit
 
-@allocating
-def _parents(starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """The elimination tree, by Liu's algorithm."""
-    n = len(starts) - 1
-    parent, shortcut = np.full(n, -1), np.full(n, -1)
-    for j in range(n):
-        for i in neighbours[starts[j] : starts[j + 1]]:
-            while 0 <= i < j:
-                above, shortcut[i] = shortcut[i], j
-                if above < 0:
-                    parent[i] = j
-                i = above
-    return parent
+    def spend(self, size: float, *, exact: bool = False) -> "_Budget":
+        if not self.allows(size):
+            raise MemoryError(
+                f"The factor would take {'' if exact else 'at least '}"
+                f"{(self.used + size) / 1e9:.3g} GB, and max_memory is {self.limit / 1e9:.3g} GB. "
+                f"Use a coarser domain or a lower order, {self.remedy}or raise max_memory."
+            )
+        return self._replace(used=self.used + size)
 
 
-@kernel("i1 i1")
-def _postorder(size: Size, starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """New places for the columns, in which every subtree is contiguous."""
-    n, parent = size.n, _parents(starts, neighbours)
-    below, free, place = np.ones(n + 1, np.int64), np.full(n + 1, n), np.empty(n, np.int64)
-    for j in range(n):
-        below[parent[j]] += below[j]  # the roots hang from the last entry
-    for j in range(n - 1, -1, -1):
-        place[j] = free[j] = free[parent[j]] - 1
-        free[parent[j]] -= below[j]
-    return place
+def _check_blas(entries: int) -> None:
+    if entries > blas.LARGEST:
+        raise MemoryError(
+            f"The factor needs a dense block of {entries:.3g} entries, and BLAS counts only to "
+            f"{blas.LARGEST:.3g}. Use a coarser domain or a lower order."
+        )
 
 
-@allocating
-def _column_counts(starts: np.ndarray, neighbours: np.ndarray, parent: np.ndarray) -> np.ndarray:
-    """The factor's entries in each column, in nearly linear time (Gilbert, Ng and Peyton).
-
-    Row i of the factor is a subtree. It adds 1 at each of its leaves, and takes 1 away where two
-    of them meet and above its root; sums over subtrees then count the rows through each column.
-    """
-    n = len(parent)
-    first, root, count = np.arange(n), np.arange(n), np.zeros(n, np.int64)
-    latest, leaf = np.full(n, -1), np.full(n, -1)
-    for j in range(n):
-        count[j] += first[j] == j
-        for i in neighbours[starts[j] : starts[j + 1]]:
-            if i > j and first[j] > latest[i]:
-                count[j] += 1
-                meet, latest[i], leaf[i] = leaf[i], first[j], j
-                if meet >= 0:
-                    while root[meet] != meet:
-                        root[meet] = root[root[meet]]
-                        meet = root[meet]
-                    count[meet] -= 1
-        if parent[j] >= 0:
-            root[j], first[parent[j]] = parent[j], min(first[parent[j]], first[j])
-            count[parent[j]] -= 1
-    for j in range(n):
-        if parent[j] >= 0:
-            count[parent[j]] += count[j]
-    return count
+def _pair_bytes(S: sparse.csr_array) -> float:
+    lengths = np.diff(S.indptr)
+    return 4 * (lengths * (lengths + 1.0)).sum()
 
 
-@kernel("i1 i1")
-def _supernodes(size: Size, starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """Group columns into dense panels, accepting some zeros to make the panels wider."""
-    n, parent = size.n, _parents(starts, neighbours)
-    count = _column_counts(starts, neighbours, parent)
-    table, owner = np.zeros((n + 1, 5), np.int64), np.empty(n, np.int64)
-    s, first = 0, 0
-    while first < n:
-        end, entries = first + 1, count[first]
-        while end < n and parent[end - 1] == end:
-            last = end + 1  # the next run of columns with one pattern
-            while last < n and parent[last - 1] == last and count[last - 1] == count[last] + 1:
-                last += 1
-            w, more = last - first, entries + count[end:last].sum()
-            zeros = 1 - more / (w * (w + 1) / 2 + w * (count[last - 1] - 1))
-            if zeros > (1.0 if w <= 4 else 0.5 if w <= 16 else 0.15 if w <= 48 else 0.05):
-                break
-            end, entries = last, more
-        height = end - first + count[end - 1] - 1
-        owner[first:end] = s
-        table[s + 1, FIRST], table[s + 1, ROWS] = end, table[s, ROWS] + height
-        table[s + 1, PANEL] = table[s, PANEL] + height * (end - first)
-        s, first = s + 1, end
-    # The square below each panel lives on a stack, above that of its parent.
-    top = np.zeros(s + 1, np.int64)
-    for t in range(s - 1, -1, -1):
-        last = table[t + 1, FIRST] - 1
-        table[t, PARENT] = owner[parent[last]] if parent[last] >= 0 else -1
-        table[t, STACK] = top[table[t, PARENT]]
-        top[t] = table[t, STACK] + (count[last] - 1) ** 2
-        table[s, STACK] = max(table[s, STACK], top[t])
-    return table[: s + 1].copy()
+def _graph(S: sparse.csr_array, budget: _Budget) -> sparse.csr_array:
+    """The pattern of SᵀS, without its diagonal."""
+    n, T, lengths = S.shape[1], S.T.tocsr(), np.diff(S.indptr).astype(float)
+    if not budget.allows(LINK * (lengths @ lengths) + NODE * n):  # rows overlap, so count
+        budget.spend(max(LINK * lengths.max(initial=0) ** 2, _pair_bytes(S)) + NODE * n)
+        links = symbolic.count_links(Size(n, 0), S.indptr, S.indices, T.indptr, T.indices)
+        budget.spend(LINK * links + NODE * n)
+    graph = T @ S
+    graph.data = graph.indices != np.repeat(np.arange(n), np.diff(graph.indptr))
+    graph.eliminate_zeros()
+    graph.sort_indices()
+    return graph
 
 
-@kernel("i1 i1 i2 i1 i1")
-def _structure(
-    size: Size,
-    starts: np.ndarray,
-    neighbours: np.ndarray,
-    table: np.ndarray,
-    row_starts: np.ndarray,
-    columns: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return a `Plan`'s `rows`, `relative` and `pairs`."""
-    count = len(table) - 1
-    rows, relative = np.empty(table[-1, ROWS], np.int64), np.zeros(table[-1, ROWS], np.int64)
-    owner = np.empty(size.n, np.int64)
-    filled = np.empty(count, np.int64)
-    latest = np.full(count, -1)
-    place = np.zeros(count, np.int64)
-    for s in range(count):
-        filled[s] = table[s, ROWS]
-        owner[table[s, FIRST] : table[s + 1, FIRST]] = s
-    # Row i is in every supernode on the paths from its neighbours up to its own.
-    for i in range(size.n):
-        s = int(owner[i])
-        rows[filled[s]], latest[s], place[s] = i, i, filled[s] - table[s, ROWS]
-        filled[s] += 1
-        for j in neighbours[starts[i] : starts[i + 1]]:
-            s = int(owner[min(i, j)])
-            while latest[s] != i:
-                above = table[s, PARENT]
-                there = place[above] if latest[above] == i else filled[above] - table[above, ROWS]
-                rows[filled[s]], relative[filled[s]] = i, there
-                latest[s], place[s] = i, filled[s] - table[s, ROWS]
-                filled[s] += 1
-                s = above
-
-    total = 0
-    for row in range(len(row_starts) - 1):
-        length = row_starts[row + 1] - row_starts[row]
-        total += length * (length + 1) // 2
-    pairs, total = np.empty(total, np.int64), 0
-    for row in range(len(row_starts) - 1):
-        for a in range(row_starts[row], row_starts[row + 1]):
-            for b in range(row_starts[row], a + 1):
-                i, j = max(columns[a], columns[b]), min(columns[a], columns[b])
-                s = int(owner[j])
-                own = rows[table[s, ROWS] : table[s + 1, ROWS]]
-                column = table[s, PANEL] + (j - table[s, FIRST]) * len(own)
-                pairs[total] = column + np.searchsorted(own, i)
-                total += 1
-    return rows, relative, pairs
+def _extents(S: sparse.csr_array, position: np.ndarray) -> tuple[np.ndarray, int]:
+    """The first position in each row that has entries, and the bandwidth of SᵀS."""
+    places, starts = position[S.indices], S.indptr[:-1][np.diff(S.indptr) > 0]
+    first, last = np.minimum.reduceat(places, starts), np.maximum.reduceat(places, starts)
+    return first, 1 + int((last - first).max(initial=0))
 
 
 def _renumber(graph: sparse.csr_array, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -181,12 +79,79 @@ def _renumber(graph: sparse.csr_array, position: np.ndarray) -> tuple[np.ndarray
     return graph.indptr, position[graph.indices]
 
 
-def _check_memory(size: float, limit: float, remedy: str) -> None:
-    if size > limit:
-        raise MemoryError(
-            f"The factor would take {size / 1e9:.3g} GB, and max_memory is {limit / 1e9:.3g} GB. "
-            f"Use a coarser domain or a lower order, {remedy}or raise max_memory."
-        )
+def _eliminate(graph: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Each unknown's position, and the table of supernodes."""
+    size, position = Size(graph.shape[0], 0), fill_reducing(graph)
+    position = symbolic.postorder(size, *_renumber(graph, position))[position]
+    return position, symbolic.supernodes(size, *_renumber(graph, position))
+
+
+def _factor_bytes(table: np.ndarray) -> float:
+    """The panels, their rows in two numberings, and the table."""
+    return 8.0 * (table[-1, PANEL] + 2 * table[-1, ROWS] + table.size)
+
+
+def _neighbourhood(
+    S: sparse.csr_array, T: sparse.csr_array, node: int, count: int
+) -> sparse.csr_array:
+    """S on up to `count` unknowns around `node`. T is its transpose."""
+    inside, front = np.zeros(S.shape[1], bool), np.array([node])
+    for _ in range(400):  # a long thin domain has little fill, however far it is followed
+        inside[front], count = True, count - len(front)
+        front = np.unique(S[np.unique(T[front].indices)].indices)
+        if not len(front := front[~inside[front]][:count]):
+            break
+    nodes = np.flatnonzero(inside)
+    return S[np.unique(T[nodes].indices)][:, nodes]
+
+
+def _check_fill(S: sparse.csr_array, budget: _Budget) -> None:
+    """Refuse a factor that is far too large, without the minutes that ordering it would take.
+
+    The factor's entries for each unknown grow with the domain. So the whole is too large if it
+    would be so at the rate of each of several small parts.
+    """
+    n, T, budget = S.shape[1], S.T.tocsr(), budget.spend(_pair_bytes(S))
+    for count in (n // 512, n // 32):
+        least = np.inf
+        for node in np.linspace(0, n - 1, 7).astype(int)[1:-1]:
+            part = _neighbourhood(S, T, node, count)
+            table = _eliminate(_graph(part, budget))[1]
+            least = min(least, _factor_bytes(table) * n / part.shape[1])
+            if budget.allows(least):
+                break
+        budget.spend(least)
+
+
+def _banded(
+    S: sparse.csr_array, graph: sparse.csr_array, widest: int, budget: _Budget
+) -> tuple[Size, Plan] | None:
+    """The plan for banded QR, if some order has a bandwidth of at most `widest`."""
+    if np.diff(graph.indptr).max() >= 2 * widest:
+        return None
+    n, nothing = S.shape[1], np.zeros(0, np.int64)
+    orders = np.arange(n), np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
+    position = min(orders, key=lambda order: _extents(S, order)[1])
+    first, band = _extents(S, position)
+    if band > widest:
+        return None
+    # R, a second triangle for rows of negative weight, and a block of the inverse.
+    size = 8.0 * band * (2 * n + band)
+    budget._replace(remedy="choose solver='supernodal', ").spend(size, exact=True)
+    rows = np.flatnonzero(np.diff(S.indptr))[np.argsort(first, kind="stable")]
+    plan = Plan(S.indptr, position[S.indices], position, nothing[None], rows, nothing, nothing)
+    return Size(n, band), plan
+
+
+def _supernodal(S: sparse.csr_array, graph: sparse.csr_array, budget: _Budget) -> tuple[Size, Plan]:
+    position, table = _eliminate(graph)
+    widths, heights = np.diff(table[:, FIRST]), np.diff(table[:, ROWS])
+    work = table[-1, STACK] + (widths * (heights - widths)).max()
+    budget.spend(_pair_bytes(S) + _factor_bytes(table) + 8.0 * work, exact=True)
+    _check_blas(int(heights.max()) ** 2)
+    size, columns = Size(S.shape[1], 0), position[S.indices]
+    structure = symbolic.structure(size, *_renumber(graph, position), table, S.indptr, columns)
+    return size, Plan(S.indptr, columns, position, table, *structure)
 
 
 @lru_cache(maxsize=4)
@@ -194,40 +159,24 @@ def _analyse(
     n: int, pointers: bytes, indices: bytes, widest: int, limit: float
 ) -> tuple[Size, Plan]:
     starts, columns = np.frombuffer(pointers, np.int64), np.frombuffer(indices, np.int64)
-    lengths, nothing = np.diff(starts), np.zeros(0, np.int64)
-    _check_memory(8 * (lengths.astype(float) ** 2).sum(), limit, "")
-    S = sparse.csr_array((np.ones(len(columns), bool), columns, starts), (len(lengths), n))
-    links = (S.T @ S).tocoo()
-    apart = links.row != links.col
-    graph = sparse.csr_array((links.data[apart], (links.row[apart], links.col[apart])), (n, n))
-
-    orders = np.arange(n), np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
-    bands = [1 + int(np.abs(p[links.row] - p[links.col]).max(initial=0)) for p in orders]
-    if (band := min(bands)) <= widest:
-        position: np.ndarray = orders[bands.index(band)]
-        _check_memory(8.0 * n * band, limit, "choose solver='supernodal', ")
-        first = np.full(len(lengths), n)
-        np.minimum.at(first, np.repeat(np.arange(len(lengths)), lengths), position[columns])
-        rows, table = np.argsort(first, kind="stable")[: np.count_nonzero(lengths)], nothing[None]
-        plan = Plan(starts, position[columns], position, table, rows, nothing, nothing)
-        return Size(n, band), plan
-
-    size, position = Size(n, 0), np.arange(n)
-    if graph.nnz:
-        adjacency = pymetis.CSRAdjacency(graph.indptr, graph.indices)
-        position = np.asarray(pymetis.nested_dissection(adjacency)[1], np.int64)
-    position = _postorder(size, *_renumber(graph, position))[position]
-    ordered, columns = _renumber(graph, position), position[columns]
-    table = _supernodes(size, *ordered)
-    _check_memory(8.0 * (table[-1, PANEL] + table[-1, STACK]), limit, "")
-    rows, relative, pairs = _structure(size, *ordered, table, starts, columns)
-    return size, Plan(starts, columns, position, table, rows, relative, pairs)
+    longest = np.diff(starts).max(initial=0)
+    remedy = f"split the hub that ties {longest} nodes together, " if longest > 1000 else ""
+    # The pattern in two numberings, the entries of S, T and T·Z, and one problem's vectors.
+    budget = _Budget(limit, 0, remedy).spend(8.0 * (5 * len(columns) + 5 * len(starts) + 4 * n))
+    _check_blas(n)
+    S = sparse.csr_array((np.ones(len(columns), bool), columns, starts), (len(starts) - 1, n))
+    if n >= 100_000 and widest < n and widest < _extents(S, np.arange(n))[1]:
+        _check_fill(S, budget)
+    graph = _graph(S, budget)
+    return _banded(S, graph, widest, budget) or _supernodal(S, graph, budget)
 
 
 def analyse(pattern: sparse.csr_array, widest: int, limit: float) -> tuple[Size, Plan]:
-    """Plan the factorisation, or refuse it if it needs over `limit` bytes.
+    """Plan the factorisation, or refuse it if that or one solve needs over `limit` bytes.
 
     It is banded QR if some order has a bandwidth of at most `widest`.
     """
-    pointers, indices = (x.astype(np.int64).tobytes() for x in (pattern.indptr, pattern.indices))
+    pointers, indices = (
+        np.asarray(x, np.int64).tobytes() for x in (pattern.indptr, pattern.indices)
+    )
     return _analyse(int(pattern.shape[1]), pointers, indices, widest, limit)

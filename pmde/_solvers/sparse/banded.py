@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
+from pmde._solvers.interrupts import interrupted
 from pmde._solvers.jit import allocating, inline, inner
-from pmde._solvers.sparse.analysis import Plan
+from pmde._solvers.sparse.symbolic import Plan
 
 
 @inline
@@ -53,6 +54,8 @@ def factorise(
     N, Y = np.zeros((n * signed, band)), np.zeros((len(B), n * signed))
     entries, right, pending, logs = np.zeros(2 * band), np.empty(len(B)), 0, 0.0
     for i in range(n):
+        if interrupted(i, band * (band + len(B))):
+            return np.nan
         while pending < len(plan.rows):
             row = plan.rows[pending]
             start, end = plan.starts[row], plan.starts[row + 1]
@@ -82,7 +85,10 @@ def factorise(
 def substitute(R: np.ndarray, X: np.ndarray, transposed: bool) -> None:
     """Overwrite each row of X with R⁻¹, or R⁻ᵀ, times it."""
     n, band = R.shape
-    for x in X:
+    for k, x in enumerate(X):
+        if interrupted(k, n * band):
+            X[:] = np.nan
+            return
         for turn in range(n):
             i = turn if transposed else n - 1 - turn
             for j in range(1, min(band, turn + 1)):
@@ -103,6 +109,8 @@ def times_inverse(
     C, combined = np.zeros((band, band + 1)), np.empty(band)
     pending, growth = len(plan.rows) - 1, 0.0
     for i in range(n - 1, -1, -1):
+        if interrupted(i, band * band):
+            return np.nan
         # Rows and columns shift by one, and xᵢ = (z − Σ R[i, j]·xᵢ₊ⱼ)/R[i, 0] joins on top.
         for j in range(band - 1, 0, -1):
             for k in range(j):

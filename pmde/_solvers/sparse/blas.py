@@ -8,6 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
+LARGEST = 2**31 - 1  # sizes are passed as 32-bit integers
+
 _BYTE, _INT = ir.IntType(8), ir.IntType(32)
 
 

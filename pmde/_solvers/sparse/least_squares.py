@@ -7,9 +7,10 @@ away again. They enter through the small matrix M = G(SᵀWS)⁻¹Gᵀ + diag τ
 
 import numpy as np
 
+from pmde._solvers.interrupts import interrupted
 from pmde._solvers.jit import allocating, inner, kernel
 from pmde._solvers.sparse import banded, blas, supernodal
-from pmde._solvers.sparse.analysis import PANEL, STACK, Plan, Size
+from pmde._solvers.sparse.symbolic import PANEL, STACK, Plan, Size
 
 # The entries of the report.
 LOGDET, SQUARES, LOSS = range(3)
@@ -80,6 +81,8 @@ def _condition(
         j, late = turn % k, turn >= k
         if (tau[j] < 0) != late:
             continue
+        if interrupted(turn, n * (k + len(noise))):
+            return False
         variance = _dot(G[j], Y[j]) + tau[j]
         if not (variance < 0 if late else variance > 0):
             return False
@@ -163,6 +166,8 @@ def least_squares(
     fits = len(s) == len(columns) and B.shape[1] == len(starts) - 1 and len(weights) < len(starts)
     if not fits or g.shape[1] != k or len(tau) != k or normals.shape[1] != n + k:
         raise ValueError("The data no longer fit the field's rows. Build the model again.")
+    if max(c + 64 * k, len(normals)) > blas.LARGEST:
+        raise ValueError("The number of draws is past BLAS's 32 bits. Ask for fewer at a time.")
     X, dense, TZ = np.zeros((c + k, n)), np.empty((k, n)), np.zeros(len(t))
     for i in range(n):
         for j in range(len(loads)):

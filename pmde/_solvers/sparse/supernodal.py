@@ -7,9 +7,10 @@ the update that it owes its parent, and in inverting, the inverse's entries ther
 
 import numpy as np
 
+from pmde._solvers.interrupts import interrupted
 from pmde._solvers.jit import allocating, inline, inner
 from pmde._solvers.sparse import blas
-from pmde._solvers.sparse.analysis import FIRST, PANEL, PARENT, ROWS, STACK, Plan
+from pmde._solvers.sparse.symbolic import FIRST, PANEL, PARENT, ROWS, STACK, Plan
 
 
 @inline
@@ -56,7 +57,7 @@ def factorise(
     for node in range(len(table) - 1):
         w, h, r = _sizes(table, node)
         panel, parent = L[table[node, PANEL] :], table[node, PARENT]
-        if blas.potrf((w, panel, h)) != 0:
+        if interrupted(node, w * h * h) or blas.potrf((w, panel, h)) != 0:
             return np.nan
         for j in range(w):
             logs += 2 * np.log(panel[j * h + j])
@@ -81,6 +82,9 @@ def substitute(plan: Plan, L: np.ndarray, X: np.ndarray, forward: bool) -> None:
     for turn in range(len(table) - 1 if c else 0):
         node = turn if forward else len(table) - 2 - turn
         w, h, r = _sizes(table, node)
+        if interrupted(turn, c * w * h):
+            X[:] = np.nan
+            return
         panel, rows = L[table[node, PANEL] :], plan.rows[table[node, ROWS] :]
         for i in range(h):
             for k in range(c):
@@ -106,6 +110,9 @@ def invert(plan: Plan, L: np.ndarray, stack: np.ndarray) -> None:
     Y = np.empty(largest)
     for node in range(len(table) - 2, -1, -1):
         w, h, r = _sizes(table, node)
+        if interrupted(node, w * h * h):
+            L[:] = np.nan
+            return
         panel = L[table[node, PANEL] :]
         if r > 0:
             _exchange(plan, node, L, stack, False)
