@@ -14,6 +14,7 @@ from pmde._equations.domains import check_order
 from pmde._equations.null_spaces import has_full_rank
 from pmde._fields.design import Design
 from pmde._fields.fourier_engine import fourier_engine
+from pmde._fields.presence import Presence
 from pmde._fields.sparse_engine import SparseEngine, unit_rows
 from pmde._fields.term import Bind, FieldTerm
 from pmde._inputs.arrays import current, is_symbolic
@@ -70,7 +71,6 @@ class FieldFit:
                 check_order(read_value(name, raw, missing=True), terms[0].domain)
         readings = read_readings(y, sigma, offset, len(self.design), 1)
         self.y, self.sigma_by_row = readings.y[:, 0], readings.sigma_by_row
-        self.seen = np.flatnonzero(~np.isnan(self.y))
         self.variables = [value for term in terms for value in term.variables]
         #: sigma, the offset and the terms' variables.
         self.parameters = [
@@ -80,6 +80,9 @@ class FieldFit:
         ]
         self.frozen = [freeze(x) for x in self.parameters]
 
+        sigma, offset = self.parameters[:2]
+        self.presence = Presence(self.design.matrix, self.y, sigma, offset, terms[0].max_memory)
+        self.seen = self.presence.seen
         self._A, sd = self.design.matrix[self.seen], self.parameters[0]
         self._exact = np.broadcast_to(False if is_symbolic(sd) else sd == 0, len(self.y))[self.seen]
         bases = [term.basis for term in terms if term.is_flat]
@@ -107,8 +110,8 @@ class FieldFit:
         """What an engine takes, from numbers or variables in the order of `parameters`."""
         sigma, offset, *stand_ins = parameters
         bind, y = binder(self.variables, stand_ins), self.y if y is None else y
-        residual = y - offset - self.design.level(self.terms, bind)
-        return bind, residual[self.seen], (sigma * np.ones(len(self.y)))[self.seen]
+        residual = self.presence.residual(y, offset + self.design.level(self.terms, bind))
+        return bind, residual, (sigma * np.ones(len(self.y)))[self.seen]
 
     def frozen_arguments(self) -> tuple[Any, ...]:
         """What the sparse engine takes, for the data as they were read."""
@@ -145,13 +148,12 @@ class FieldFit:
                 (output + parameters[0] * normals(len(self.y))).reshape(shape), shape
             )
 
-        def density(value: Any, _: Any, *parameters: Any) -> Any:
-            y = pt.specify_shape(value.ravel(), self.y.shape)
-            bind, y, sigma = self.arguments(parameters, y)
+        def density(y: Any, _: Any, *parameters: Any) -> Any:
+            bind, y, sigma = self.arguments(parameters, self.presence.flat(y, value))
             total = self.engine.density(bind, y, sigma)
             possible = pt.all([term.is_possible(bind) for term in self.terms]) & pt.all(sigma >= 0)
             return pt.where(possible & (total < np.inf), total, -np.inf)
 
         sigma, *rest = self.parameters
-        parameters = value.ravel() if flat else 0.0, guard(sigma, X), *rest
+        parameters = self.presence.flat(value, value) if flat else 0.0, guard(sigma, X), *rest
         return make_rv(GMRFRV, parameters, draw, density, lambda *_: shape)

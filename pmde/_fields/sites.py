@@ -32,8 +32,8 @@ class SiteEngine(SparseEngine):
     def _assemble(self, bind: Bind, *sites: Any) -> Rows:
         (s, b, tau, pins), (c, g, w) = self._prior(bind), sites
         weights = join([np.ones(self.pattern.shape[0] - self.rows), w])
-        s, b, tau = join([*s, self.A.data]), join([*b, c]), join([np.zeros(0), *tau])
-        return Rows(s, b, tau, np.zeros(len(self.G)), pins, weights, apply(self.A.T, g)[None])
+        parts = join([*s, self.A.data]), join([*b, c]), join([np.zeros(0), *tau])
+        return Rows(*parts, np.zeros(len(self.G)), pins, weights, apply(self.A.T, g)[None])
 
     def tilt(self, bind: Bind) -> Tilt:
         """The prior at some coefficients."""
@@ -130,10 +130,10 @@ class SiteFit(FieldFit):
             readings = family.draw(f.reshape(family.shape), parameters[own:]).astype("float64")
             return pt.specify_shape(readings.reshape(shape), shape)
 
-        def density(value: Any, _: Any, *parameters: Any) -> Any:
-            y = pt.specify_shape(value.ravel(), self.y.shape)
-            return self.laplace.graph(parameters, y).density
+        def density(y: Any, _: Any, *parameters: Any) -> Any:
+            return self.laplace.graph(parameters, self.presence.flat(y, value)).density
 
         offset, *rest = self.parameters[1:]
-        parameters = value.ravel() if self.has_flat else 0.0, guard(offset, X), *rest
+        y = self.presence.flat(value, value) if self.has_flat else 0.0
+        parameters = y, guard(offset, X), *rest
         return make_rv(GMRFRV, (*parameters, *family.parameters), draw, density, lambda *_: shape)

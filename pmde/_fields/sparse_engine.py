@@ -97,8 +97,8 @@ class SparseEngine:
                 fixed.append(dense[-1])
         if not has_full_rank(unit_rows(sparse.vstack(fixed, format="csr")).T):
             raise ValueError(
-                "With sigma 0, some readings of y repeat or imply one another, as when several lie "
-                "in one cell. Drop them, refine the grid, or give sigma a positive value."
+                "With sigma 0, some readings of y repeat or imply one another or what null='zero' "
+                "says. Drop one, pass null='flat', or give sigma a positive value."
             )
         self.G = sparse.vstack(dense).toarray()
         blocks = [

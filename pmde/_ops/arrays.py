@@ -1,31 +1,35 @@
 """A few operations that take NumPy arrays and PyTensor variables alike."""
 
-from typing import Any
+from collections.abc import Sequence
+from types import ModuleType
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 from scipy import sparse
 
+#: Numbers for a `Posterior`, or a variable for a model. Code that takes one is written for both.
+type Array = np.ndarray | pt.TensorVariable
 
-def module(*arrays: Any) -> Any:
+
+def module(*arrays: Array) -> ModuleType:
     """`pytensor.tensor` if any argument is a variable, else NumPy."""
     return pt if any(isinstance(x, Variable) for x in arrays) else np
 
 
-def join(parts: list[Any], axis: int = -1) -> Any:
+def join(parts: Sequence[Array], axis: int = -1) -> Array:
     """Concatenate."""
     return module(*parts).concatenate(parts, axis=axis)
 
 
-def scatter(values: Any, targets: np.ndarray, size: int) -> Any:
+def scatter(values: Array, targets: np.ndarray, size: int) -> Array:
     """Sum `values` into `size` places; a variable may have leading axes."""
     if module(values) is np:
         return np.bincount(targets, values, size).astype(float)
     return pt.zeros((*values.shape[:-1], size), dtype="float64")[..., targets].inc(values)
 
 
-def apply(matrix: sparse.sparray, x: Any) -> Any:
+def apply(matrix: sparse.sparray, x: Array) -> Array:
     """A constant sparse matrix times a vector."""
     if module(x) is np:
         return matrix @ x
