@@ -80,7 +80,7 @@ class Tilt(KernelOp):
             cotangent if is_used(cotangent) else output.zeros_like()
             for cotangent, output in zip(cotangents[:2], outputs, strict=False)
         )
-        back = self(*inputs[:10], np.array([1, 0]), inputs[11][:0], weight, pull)
+        back = self(*inputs[:10], np.array([1, 0]), inputs[11][:0], weight, pull, inputs[14])
         (c, g, w), (_, mean, variance, _, _, gvalues, gmoves, response) = inputs[7:10], back
         gap = mean - c
         known = {

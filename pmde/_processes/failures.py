@@ -1,6 +1,6 @@
 """What the solver in time reports, in words for users."""
 
-from pmde._solvers.chain.system import CONTRADICTION, UNPINNED, UNSTABLE
+from pmde._solvers.chain.system import CANCELLED, CONTRADICTION, UNPINNED, UNSTABLE
 
 
 def explain(status: int, whose: str, flat: int, reading: str) -> str:
@@ -13,6 +13,9 @@ def explain(status: int, whose: str, flat: int, reading: str) -> str:
         "Start.",
         CONTRADICTION: f"y is impossible{whose}: {reading}, with sigma 0 and no process noise "
         "to explain it. Give sigma or noise a positive value.",
+        CANCELLED: f"The equation's order is too high for floating point{whose}: its steps are "
+        "small differences of huge terms. Lower the order, or write it as an SDE that chains "
+        "factors of first and second order.",
     }.get(
         int(status),
         f"The state or its variance leaves the range of floating point{whose}. Check the "

@@ -34,6 +34,7 @@ def _arguments(
         np.zeros((0, 0, n)) if normals is None else normals,
         np.zeros(1),
         np.zeros((0, p)),
+        layout.steps,
     )
 
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from pmde._solvers.chain.observability import is_pinned
 from pmde._solvers.chain.record import Record
-from pmde._solvers.chain.system import OK, OVERFLOW, UNPINNED, Shape
+from pmde._solvers.chain.system import OK, OVERFLOW, UNPINNED, Layout, Shape
+from pmde._solvers.chain.taylor import Stepper
 from pmde._solvers.jit import apart, inline
 from pmde._solvers.small import assign, clear, local, multiply, natural, view
 
@@ -59,12 +61,30 @@ def _centre(shape: Shape, record: Record, rows: int, U: np.ndarray) -> None:
 
 
 @apart
-def evidence(shape: Shape, record: Record, rows: int, ahead: np.ndarray) -> tuple[int, float]:
+def evidence(
+    shape: Shape,
+    stepper: Stepper,
+    layout: Layout,
+    unit: int,
+    y: np.ndarray,
+    record: Record,
+    ahead: np.ndarray,
+) -> tuple[int, float]:
     """Return a status and the log density, and centre the record on the posterior of β.
 
     Unless it is empty, `ahead` receives each reading's one-step residual and then its weight.
     """
     n, p, c = shape.n, shape.p, shape.d + 1
+    own = slice(layout.bounds[unit], layout.bounds[unit + 1])
+    steps = layout.steps[own]
+    rows, moves, readings = (
+        len(steps),
+        (record.moves, record.slots[1:], n + 0),
+        (y, layout.order[own], np.nan),
+    )
+    pinned = shape.d == 0 or is_pinned(
+        shape, stepper.theta, stepper.blocks, steps, moves, readings, record.work
+    )
     U, total = local(shape, record.work, 0, c, c), local(shape, record.work, 1, 1, c)
     v = local(shape, record.work, 2, 1, c)
     clear(U)
@@ -101,7 +121,7 @@ def evidence(shape: Shape, record: Record, rows: int, ahead: np.ndarray) -> tupl
     if not np.isfinite(logs + squares):
         return OVERFLOW, -np.inf
     for j in range(1, c):
-        if not U[j, j] > UNSEEN * total[0, j]:
+        if not (pinned and U[j, j] > UNSEEN * total[0, j]):
             return UNPINNED, -np.inf
         logs -= np.log(U[j, j])
     if shape.d > 0:

@@ -7,7 +7,8 @@ from pmde._solvers.chain.anchors import new_anchors, tabulate, tabulate_reverse
 from pmde._solvers.chain.covariance_filter import covariance_filter
 from pmde._solvers.chain.evidence import evidence
 from pmde._solvers.chain.record import Record, new_record
-from pmde._solvers.chain.root_filter import root_filter
+from pmde._solvers.chain.root_adjoint import root_adjoint
+from pmde._solvers.chain.root_filter import root_filter, trail_columns
 from pmde._solvers.chain.system import (
     ARGUMENTS,
     IMPRECISE,
@@ -20,14 +21,13 @@ from pmde._solvers.chain.system import (
     unpack,
 )
 from pmde._solvers.chain.taylor import Stepper, expand, expand_reverse, new_stepper, survey
-from pmde._solvers.jit import allocating, inner, kernel, only_if
-from pmde._solvers.small import assign, local, multiply, view
+from pmde._solvers.jit import allocating, kernel, only_if
 
 
 # A fixed build leaves this rare case to the general one.
-@only_if(fixed=False, otherwise=IMPRECISE)
-@inner
-def _refilter(
+@only_if(fixed=False, otherwise=(IMPRECISE, 0.0))
+@allocating
+def _by_roots(
     shape: Shape,
     stepper: Stepper,
     layout: Layout,
@@ -35,16 +35,19 @@ def _refilter(
     y: np.ndarray,
     sigma: np.ndarray,
     record: Record,
-    nothing: np.ndarray,
-) -> int:
-    """Fill `record` as the covariance filter would have, from the square-root filter."""
-    n = shape.n
-    status = root_filter(shape, stepper, layout, unit, y, sigma, record, nothing)[0]
-    L = local(shape, record.work, 0, n, n)
-    for entry in range(layout.bounds[unit + 1] - layout.bounds[unit] + 1):
-        assign(L, view(record.covariances, entry, n, n))
-        multiply(view(record.covariances, entry, n, n), L, L.T)
-    return status
+    gy: np.ndarray,
+    gsigma: np.ndarray,
+    precision: np.ndarray,
+) -> tuple[int, float]:
+    """Return one unit's status and log density, and add its gradient, all in square-root form."""
+    entries = layout.bounds[unit + 1] - layout.bounds[unit] + 1
+    trail, part = np.empty((entries, 2 * shape.n * trail_columns(shape))), 0.0
+    status = root_filter(shape, stepper, layout, unit, y, sigma, record, trail)[0]
+    if status == OK:
+        status, part = evidence(shape, stepper, layout, unit, y, record, np.empty((0, 0)))
+    if status == OK:
+        root_adjoint(shape, stepper, layout, unit, sigma, record, trail, gy, gsigma, precision)
+    return status, part
 
 
 @allocating
@@ -99,14 +102,20 @@ def likelihood(
             tabulate(shape, stepper, anchors, found)
         if rows > 0:
             status[0] = covariance_filter(shape, stepper, anchors, layout, unit, y, sigma, record)
+            part = 0.0
             if status[0] == IMPRECISE:
-                status[0] = _refilter(shape, stepper, layout, unit, y, sigma, record, nothing)
-            if status[0] == OK:
-                status[0], part = evidence(shape, record, rows, nothing)
-                total[0] += part
+                status[0], part = _by_roots(
+                    shape, stepper, layout, unit, y, sigma, record, gy, gsigma, precision
+                )
+            elif status[0] == OK:
+                status[0], part = evidence(shape, stepper, layout, unit, y, record, nothing)
+                if status[0] == OK:
+                    adjoint(
+                        shape, stepper, anchors, layout, unit, sigma, record, gy, gsigma, precision
+                    )
             if status[0] != OK:
                 break
-            adjoint(shape, stepper, anchors, layout, unit, sigma, record, gy, gsigma, precision)
+            total[0] += part
         if not shared or unit == units - 1:
             tabulate_reverse(shape, stepper, anchors)
             expand_reverse(shape, stepper)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pmde._solvers.chain.system import STEP, Shape
+from pmde._solvers.chain.system import LONGEST_STEP, STEP, Shape
 from pmde._solvers.jit import inner, kernel
 
 
@@ -51,6 +51,8 @@ def pace(
                 step = leads[unit, b] = times[row] - origins[unit, b]
             if not np.isfinite(times[row]) or step < 0:
                 raise ValueError("X must be finite, and not before the Start. Drop such rows.")
+            if shape.hold == STEP and step > LONGEST_STEP:
+                raise ValueError("X skips more than 2**53 steps. Count time in longer steps.")
             if shape.hold == STEP and (step != np.floor(step) or step > longest[0]):
                 raise ValueError("X must count whole steps, and with B skip none. Add the rows.")
         for j in range(shape.k):

@@ -24,7 +24,7 @@ _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, 
 class Record(NamedTuple):
     """A filter's results. Entry 0 is the start, and entry i + 1 follows the unit's row i."""
 
-    means: np.ndarray  # n × (1 + d) for each entry
+    means: np.ndarray  # n × (1 + d) for each entry; the square-root filter keeps a part in z
     residuals: np.ndarray  # p × (1 + d) for each entry: each reading less its prediction
     slots: np.ndarray  # for each entry, its row in the next three; a steady stretch shares one
     covariances: np.ndarray  # n × n, or a factor of it from the square-root filter
@@ -46,7 +46,7 @@ def new_record(shape: Shape, layout: Layout) -> Record:
     store = np.empty(d + entries * p * (n + 1))
     if _LINUX and store.nbytes > 2**24:  # huge pages, as NumPy asks for, are far cheaper to page in
         _madvise((np.int64(store.ctypes.data) + 4095) & -4096, store.nbytes - 4096, 14)
-    flat = np.empty((c, c))
+    flat, size = np.empty((c, c)), 2 * n + p + c + 2 * shape.k + 1
     flat[0, 0] = 1.0
     return Record(
         store[:a].reshape((entries, n * c)),
@@ -56,7 +56,7 @@ def new_record(shape: Shape, layout: Layout) -> Record:
         store[b + square : d].reshape((entries, n * n)),
         store[d:].reshape((entries, p * (n + 1))),
         flat,
-        np.empty((21, (2 * n + p + 2 * shape.k + 1) * (2 * n + c + 2 * shape.k + 1))),
+        np.empty((21, (size + n) * size)),
     )
 
 

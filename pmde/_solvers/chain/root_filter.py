@@ -4,6 +4,10 @@ Given the rows so far, the state is mean + L·z with z standard normal. Each row
 the step's noise and the readings' errors into the innovations, a new z, and a remainder e that no
 later reading can see. So the old z is b + J·z + E·e, where J and E are parts of a rotation. That
 is all a smoother needs, and it takes no inverse: zero noise and exact readings are ordinary cases.
+
+Over a long gap the mean strays far, and the next reading would bring it back by a subtraction. So
+as much of it as is moderate in standard deviations is moved into a mean ζ of z, which is rotated
+along. The recorded means hold the rest, and at a unit's last row the whole.
 """
 
 import numpy as np
@@ -19,7 +23,14 @@ from pmde._solvers.small import window as at
 
 ROUNDING = 1e-14  # a standard deviation that falls to this share of its size is zero
 AGREEMENT = 1e-9  # the share of the largest reading within which exact readings agree
+MODERATE = 1e4  # the most standard deviations of a mean that go into ζ
 _RETRY = -1
+
+
+@inline
+def trail_columns(shape: Shape) -> int:
+    """The width of ``[J | E | b | j]``, where j is the response to the row's innovations."""
+    return 2 * shape.n + shape.d + 1 + shape.p
 
 
 @inline
@@ -56,6 +67,22 @@ def _read(
     return X[0, 0]
 
 
+@inner
+def _whiten(n: int, X: np.ndarray, mean: np.ndarray, units: np.ndarray) -> None:
+    """Move `mean` into ζ, the last rows of X. `units` has a natural size for each column, or 0."""
+    for column in range(mean.shape[1]):
+        row = 1 + len(mean) + column
+        for j in range(n if units[0, column] > 0 else 0):
+            if abs(mean[j, column]) * units[0, column] < MODERATE * abs(X[1 + j, 1 + j]):
+                shift = mean[j, column] / X[1 + j, 1 + j]
+                X[row, 1 + j] += shift
+                mean[j, column] = 0.0
+                for i in range(j + 1, len(mean)):
+                    mean[i, column] -= X[1 + i, 1 + j] * shift
+            if abs(X[row, 1 + j]) * units[0, column] < 1e-150:  # subnormals would be slow
+                X[row, 1 + j] = 0.0
+
+
 @inline
 def _run(
     shape: Shape,
@@ -71,15 +98,23 @@ def _run(
 ) -> tuple[int, int, float]:
     n, p, k, c, work = shape.n, shape.p, shape.k, shape.d + 1, record.work
     begin(shape, stepper, layout, unit, record, least)
-    step, mean = local(shape, work, 0, n, 2 * (n + k)), local(shape, work, 1, n, c)
+    tracked = trail.shape[1] // trail_columns(shape) if len(trail) else 0
+    step, mean = local(shape, work, 0, n, 2 * (n + k)), local(shape, work, 1, n + tracked, c)
     noise, v = local(shape, work, 2, n, n), local(shape, work, 3, 1, c)
     pivots, left = local(shape, work, 4, 1, n), local(shape, work, 5, 1, n)
-    outputs, shift = local(shape, work, 6, p, n + k + 1), local(shape, work, 7, n, c)
-    # Row 0 is a reading, the next n rows the state and the last n the old z, if it is tracked.
+    outputs, carried = local(shape, work, 6, p, n + k + 1), local(shape, work, 7, c, n)
+    # Row 0 is a reading. Then come the state, the tracked old z and predicted z, and ζᵀ.
     # Column 0 is an innovation, the next n columns the new z and the last n the remainder.
-    X = local(shape, work, 8, 1 + (2 * n if len(trail) else n), 1 + 2 * n)
+    X, units = local(shape, work, 8, 1 + n + tracked + c, 1 + 2 * n), local(shape, work, 9, 1, c)
+    zeta, shift = at(X, 1 + n + tracked, 0, c, 1 + 2 * n), at(mean, n, 0, tracked, c)
     assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))
-    assign(mean, view(record.means, 0, n, c))
+    assign(at(mean, 0, 0, n, c), view(record.means, 0, n, c))
+    clear(carried)
+    units[0, 0] = 1.0
+    for j in range(n):
+        for column in range(1, c):
+            if mean[j, column] != 0:
+                units[0, column] = np.sqrt(record.covariances[0, j * (n + 1)])
     cholesky(at(view(record.covariances, 0, n, n), 0, 0, n, n), noise, pivots, left)
     assign(view(record.covariances, 0, n, n), noise)
     clear(step)
@@ -98,14 +133,22 @@ def _run(
         clear(X)
         carry(shape, stepper, step, view(record.covariances, entry - 1, n, n), at(X, 1, 1, n, n))
         assign(at(X, 1, 1 + n, n, n), noise)
-        for j in range(1 + n, len(X)):
-            X[j, j - n] = 1.0
-        triangulate(X, 1, n)
+        assign(at(zeta, 0, 1, c, n), carried)
+        for j in range(min(n, tracked)):
+            X[1 + n + j, 1 + j] = 1.0
+        triangulate(X, np.int64(1), n)
+        multiply(shift, at(X, 1 + n, 1 + n, tracked, n), at(zeta, 0, 1 + n, c, n).T)
+        _whiten(n, X, mean, units)
+        if tracked > n:
+            assign(at(X, 1 + 2 * n, 1 + n, n, n), at(X, 1, 1, n, n))
+            for j in range(n):
+                X[1 + 2 * n + j, 1 + j] = 1.0
 
         gains, residuals = view(record.gains, entry, p, n + 1), view(record.residuals, entry, p, c)
+        back = view(trail, entry, tracked, trail_columns(shape))
         clear(gains)
         clear(residuals)
-        clear(shift)
+        clear(back)
         for o in range(p):
             if np.isnan(y[row, o]):
                 continue
@@ -121,10 +164,13 @@ def _run(
             if not 0 < gains[o, n] < np.inf:
                 return OVERFLOW, row * p + o, 0.0
             add(at(gains, o, 0, 1, n), 1.0 / sd, at(X, 1, 0, n, 1).T)
-            add_product(mean, 1.0, at(gains, o, 0, 1, n).T, v)
+            add_product(mean, 1.0 / sd, at(X, 1, 0, n + tracked, 1), v)
+            add(v, -sd, at(zeta, 0, 0, c, 1).T)
             assign(at(residuals, o, 0, 1, c), v)
-            if len(trail):
-                add_product(shift, 1.0 / sd, at(X, 1 + n, 0, n, 1), v)
+            assign(at(back, 0, 2 * n + c + o, tracked, 1), at(X, 1 + n, 0, tracked, 1))
+        assign(carried, at(zeta, 0, 1, c, n))
+        if i == layout.bounds[unit + 1] - 1:
+            add_product(mean, 1.0, at(X, 1, 1, n + tracked, n), carried.T)
         for j in range(n):
             if not np.isfinite(mean[j, 0] + _spread(X, n, 1 + j)):
                 return OVERFLOW, row * p, 0.0
@@ -132,12 +178,9 @@ def _run(
         assign(view(record.means, entry, n, c), mean)
         assign(view(record.covariances, entry, n, n), at(X, 1, 1, n, n))
         record.slots[entry] = entry
-        if len(trail):
-            back = view(trail, entry, n, 2 * n + c)
-            assign(at(back, 0, 0, n, 2 * n), at(X, 1 + n, 1, n, 2 * n))
-            assign(at(back, 0, 2 * n, n, c), shift)
-        else:
-            assign(view(record.moves, entry, n, n), step)
+        assign(view(record.moves, entry, n, n), step)
+        assign(at(back, 0, 0, tracked, 2 * n), at(X, 1 + n, 1, tracked, 2 * n))
+        assign(at(back, 0, 2 * n, tracked, c), shift)
     return OK, 0, 0.0
 
 
@@ -152,7 +195,9 @@ def root_filter(
     record: Record,
     trail: np.ndarray,
 ) -> tuple[int, int, float]:
-    """Filter one unit into `record`, and unless `trail` is empty, write ``[J | E | b]`` to it.
+    """Filter one unit into `record`, and unless `trail` is empty, write the old z to it.
+
+    With room for 2n rows, the predicted z follows, and has its factor L in place of E.
 
     Returns a status, the flat index in `y` of any failure, and the size of a contradiction. An
     exact reading that the earlier ones already imply is passed over.
@@ -163,9 +208,8 @@ def root_filter(
         for i in range(layout.bounds[unit], layout.bounds[unit + 1]):
             if abs(y[layout.order[i], o]) > largest:
                 largest = abs(y[layout.order[i], o])
-    least = 0.0
-    while True:
-        report = _run(shape, stepper, layout, unit, y, sigma, record, trail, largest, least)
-        if report[0] != _RETRY:
-            return report
-        least = largest**2 if largest**2 > 0 else 1.0
+    report = _RETRY, 0, 0.0
+    for least in (0.0, largest**2 if largest**2 > 0 else 1.0):
+        if report[0] == _RETRY:
+            report = _run(shape, stepper, layout, unit, y, sigma, record, trail, largest, least)
+    return report

@@ -14,13 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmde._solvers.chain.factor import cholesky
+from pmde._solvers.chain.factor import back_substitute, cholesky, choose_rows
+from pmde._solvers.chain.observability import is_pinned
 from pmde._solvers.chain.system import FIRST, FLAT, Shape, collect, theta_columns, unpack
-from pmde._solvers.jit import inline, inner, kernel
-from pmde._solvers.small import add, add_product, assign, clear, local, multiply, view
+from pmde._solvers.jit import apart, inline, inner, kernel
+from pmde._solvers.small import add, add_product, assign, clear, local, multiply, rescale, view
 from pmde._solvers.small import window as at
 
 SINGULAR = 1e-13  # a pivot below this share of its terms is rounding error
+VAGUE = 1e4  # the ratio of a step's variance to what the sites leave, from which I − LK cancels
 
 
 class Sites(NamedTuple):
@@ -32,7 +34,7 @@ class Sites(NamedTuple):
     g: np.ndarray
     w: np.ndarray
     pull: np.ndarray
-    trail: np.ndarray  # [J̃ | K | V | k | h̃]
+    trail: np.ndarray  # [J̃ | K | V | k | h̃ | T]
     theta: np.ndarray
     work: np.ndarray
 
@@ -70,6 +72,40 @@ def _inverse_root(shape: Shape, M: np.ndarray, V: np.ndarray) -> float:
     return determinant
 
 
+@apart
+def _refine(shape: Shape, sites: Sites, row: int, proper: np.ndarray, opening: bool) -> None:
+    """Restore the digits of a row's trail after a step whose noise swamps the sites.
+
+    K, T, J̃ and h̃ are then small differences. But their products with L are not: with P = `proper`,
+    KL = I − M⁻¹P, TL = LM⁻¹P, LᵀJ̃ = PK and Lᵀh̃ = Pk. Row 7 of `work` holds the roots of J's diagonal.
+    """
+    n, work = shape.n, sites.work
+    kept, L = (
+        view(sites.trail, row, n, 4 * n + 4),
+        at(view(sites.moves, row, n, 2 * n + 1), 0, n, n, n),
+    )
+    after, K, V = at(kept, 0, 0, n, n), at(kept, 0, n, n, n), at(kept, 0, 2 * n, n, n)
+    chosen, inverse = view(work, 8, 1, n), view(work, 9, n, n)
+    whitened = at(view(work, 10, n, n + 2), 0, 0, n, n + 2)
+    choose_rows(L, view(work, 7, 1, n), chosen)
+    multiply(inverse, V.T, V)
+    for j in range(n if opening else 0):
+        rescale(at(inverse, j, 0, 1, n), proper[j])
+    multiply(at(whitened, 0, 0, n, n), inverse, L.T)
+    back_substitute(L, chosen, whitened, at(kept, 0, 3 * n + 4, n, n).T)
+    for i in range(n):
+        for j in range(n):
+            whitened[i, j] = (i == j) - inverse[i, j]
+    back_substitute(L, chosen, whitened, K.T)
+    assign(at(whitened, 0, 0, n, n), K)
+    assign(at(whitened, 0, n, n, 2), at(kept, 0, 3 * n, n, 2))
+    for j in range(n if opening else 0):
+        rescale(at(whitened, j, 0, 1, n + 2), proper[j])
+    back_substitute(L, chosen, at(whitened, 0, n, n, 2), at(kept, 0, 3 * n + 2, n, 2))
+    back_substitute(L, chosen, whitened, after.T)  # the columns, which the rows then need
+    back_substitute(L, chosen, whitened, after)
+
+
 @inner
 def _eliminate(shape: Shape, sites: Sites, rows: np.ndarray, proper: np.ndarray) -> float:
     """Write one unit's trail, and return the log determinant of all its V; −inf on failure.
@@ -79,8 +115,8 @@ def _eliminate(shape: Shape, sites: Sites, rows: np.ndarray, proper: np.ndarray)
     n, work = shape.n, sites.work
     J, h = local(shape, work, 0, n, n), local(shape, work, 1, n, 2)
     JL, M = local(shape, work, 2, n, n + 2), local(shape, work, 3, n, n)
-    T, part = local(shape, work, 4, n, n), local(shape, work, 5, n, n + 2)
-    kept = local(shape, work, 6, n, 3 * n + 4)
+    part, kept = local(shape, work, 5, n, n + 2), local(shape, work, 6, n, 4 * n + 4)
+    T = at(kept, 0, 3 * n + 4, n, n)
     after, K, V = at(kept, 0, 0, n, n), at(kept, 0, n, n, n), at(kept, 0, 2 * n, n, n)
     clear(J)
     clear(h)
@@ -99,7 +135,9 @@ def _eliminate(shape: Shape, sites: Sites, rows: np.ndarray, proper: np.ndarray)
         multiply(at(JL, 0, 0, n, n), L.T, J)
         multiply(at(JL, 0, n, n, 2), L.T, h)
         multiply(M, at(JL, 0, 0, n, n), L)
+        vague = False
         for j in range(n):
+            vague |= M[j, j] > VAGUE
             M[j, j] += 1.0 if position else proper[j]
         determinant = _inverse_root(shape, M, V)
         if not determinant > 0:
@@ -123,7 +161,12 @@ def _eliminate(shape: Shape, sites: Sites, rows: np.ndarray, proper: np.ndarray)
         multiply(after, T.T, M)
         add_product(after, 1.0, K.T, at(part, 0, 0, n, n))
         multiply(at(kept, 0, 3 * n + 2, n, 2), T.T, h)
-        assign(view(sites.trail, row, n, 3 * n + 4), kept)
+        assign(view(sites.trail, row, n, 4 * n + 4), kept)
+        if vague:
+            for j in range(n):
+                work[7, j] = np.sqrt(abs(J[j, j]))
+            _refine(shape, sites, row, proper, position == 0)
+            assign(kept, view(sites.trail, row, n, 4 * n + 4))
 
         add_product(at(kept, 0, 3 * n + 2, n, 1), -1.0, after, at(move, 0, 2 * n, n, 1))
         multiply(h, A.T, at(kept, 0, 3 * n + 2, n, 2))
@@ -150,7 +193,7 @@ def _substitute(
     x, before = local(shape, work, 0, n, 2), local(shape, work, 1, n, 2)
     a, z, r = local(shape, work, 2, n, 2), local(shape, work, 3, n, 2), local(shape, work, 4, n, 2)
     P, AP = local(shape, work, 5, n, n), local(shape, work, 6, n, n)
-    ahead, T = local(shape, work, 7, n, n), local(shape, work, 8, n, n)
+    ahead = local(shape, work, 7, n, n)
     part, f = local(shape, work, 9, n, n), local(shape, work, 10, 1, 2)
     CP, left = local(shape, work, 11, 1, n), local(shape, work, 12, 1, n)
     clear(x)
@@ -158,26 +201,23 @@ def _substitute(
     exponent = 0.0
     for position in range(len(rows)):
         row = rows[position]
-        move, kept = view(sites.moves, row, n, 2 * n + 1), view(sites.trail, row, n, 3 * n + 4)
+        move, kept = view(sites.moves, row, n, 2 * n + 1), view(sites.trail, row, n, 4 * n + 4)
         A, L = at(move, 0, 0, n, n), at(move, 0, n, n, n)
         after, K, V = at(kept, 0, 0, n, n), at(kept, 0, n, n, n), at(kept, 0, 2 * n, n, n)
+        T = at(kept, 0, 3 * n + 4, n, n)
         assign(before, x)
         multiply(a, A, before)
         add(at(a, 0, 0, n, 1), 1.0, at(move, 0, 2 * n, n, 1))
         assign(z, at(kept, 0, 3 * n, n, 2))
         add_product(z, -1.0, K, a)
-        assign(x, a)
-        add_product(x, 1.0, L, z)
+        multiply(x, T, a)
+        add_product(x, 1.0, L, at(kept, 0, 3 * n, n, 2))
         for j in range(n):
             exponent -= 0.5 * (1.0 if position else proper[j]) * z[j, 0] ** 2
 
         if len(variance):
             multiply(AP, A, P)
             multiply(ahead, AP, A.T)
-            clear(T)
-            add_product(T, -1.0, L, K)
-            for j in range(n):
-                T[j, j] += 1.0
             multiply(part, T, ahead)
             multiply(P, part, T.T)
             multiply(part, L, V.T)
@@ -236,18 +276,17 @@ def _path(
     x, a, z = local(shape, work, 0, n, 1), local(shape, work, 1, n, 1), local(shape, work, 2, n, 1)
     clear(x)
     for row in rows:
-        move, kept = view(sites.moves, row, n, 2 * n + 1), view(sites.trail, row, n, 3 * n + 4)
+        move, kept = view(sites.moves, row, n, 2 * n + 1), view(sites.trail, row, n, 4 * n + 4)
         assign(a, at(move, 0, 2 * n, n, 1))
         add_product(a, 1.0, at(move, 0, 0, n, n), x)
         assign(z, at(kept, 0, 3 * n, n, 1))
-        add_product(z, -1.0, at(kept, 0, n, n, n), a)
         add_product(z, 1.0, at(kept, 0, 2 * n, n, n).T, view(normals, row, n, 1))
-        assign(x, a)
+        multiply(x, at(kept, 0, 3 * n + 4, n, n), a)
         add_product(x, 1.0, at(move, 0, n, n, n), z)
         assign(view(out, row, n, 1), x)
 
 
-@kernel("f2 i1 i2 i1 i1 f2 f2 f2 f2 f2 i1 f3 f1 f2")
+@kernel("f2 i1 i2 i1 i1 f2 f2 f2 f2 f2 i1 f3 f1 f2 f1")
 def tilt(
     shape: Shape,
     values: np.ndarray,
@@ -264,6 +303,7 @@ def tilt(
     normals: np.ndarray,
     weight: np.ndarray,
     pull: np.ndarray,
+    steps: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
     """Integrate the sites c, g and w, each (rows, p), against the prior that `moves` describes.
 
@@ -287,8 +327,8 @@ def tilt(
     n, p, rows = shape.n + 0, shape.p + 0, len(order)
     if len(c) != rows or len(g) != rows or len(w) != rows or len(moves) != rows:
         raise ValueError("X and y differ in length. Set them together.")
-    theta, work = np.empty((n + p, theta_columns(shape))), np.empty((13, n * (3 * n + 4)))
-    sites = Sites(moves, inputs, c, g, w, pull, np.empty((rows, n * (3 * n + 4))), theta, work)
+    theta, work = np.empty((n + p, theta_columns(shape))), np.empty((13, n * (4 * n + 4)))
+    sites = Sites(moves, inputs, c, g, w, pull, np.empty((rows, n * (4 * n + 4))), theta, work)
     mean, variance = np.zeros((rows, p)), np.zeros((rows * wanted[0], p))
     moments, paths = np.zeros((rows * wanted[1], n * (1 + n))), np.empty(normals.shape)
     gmoves, response = np.zeros((len(pull), n * (2 * n + 1))), np.zeros((len(pull), p))
@@ -303,6 +343,10 @@ def tilt(
         if len(own) == 0:
             continue
         unpack(values, slots, coefficients, theta)
+        gaps, maps = steps[bounds[unit] : bounds[unit + 1]], (moves, own, 2 * n + 1)
+        if shape.d > 0 and not is_pinned(shape, theta, blocks, gaps, maps, (w, own, 0.0), work):
+            total = -np.inf
+            break
         total += _eliminate(shape, sites, own, proper) + 0.5 * shape.d * np.log(2 * np.pi)
         if not np.isfinite(total):
             break

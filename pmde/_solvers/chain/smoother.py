@@ -5,7 +5,7 @@ import numpy as np
 from pmde._solvers.chain.evidence import evidence
 from pmde._solvers.chain.factor import triangulate
 from pmde._solvers.chain.record import Record, new_record
-from pmde._solvers.chain.root_filter import root_filter
+from pmde._solvers.chain.root_filter import root_filter, trail_columns
 from pmde._solvers.chain.system import ARGUMENTS, OK, Layout, Shape, check_sizes, unpack
 from pmde._solvers.chain.taylor import expand, new_stepper
 from pmde._solvers.jit import inner, kernel
@@ -25,7 +25,8 @@ def _moments(
     for j in range(n):
         z[j, c + j] = 1.0
     for entry in range(len(rows), 0, -1):
-        state, back = view(out, rows[entry - 1], n, c + n), view(trail, entry, n, 2 * n + c)
+        state = view(out, rows[entry - 1], n, c + n)
+        back = view(trail, entry, n, trail_columns(shape))
         multiply(state, view(record.covariances, entry, n, n), z)
         for j in range(n):
             for column in range(c):
@@ -34,7 +35,7 @@ def _moments(
         add_product(at(moved, 0, 0, n, c), 1.0, at(back, 0, 2 * n, n, c), record.flat)
         assign(at(spread, 0, 0, n, n), at(moved, 0, c, n, n))
         assign(at(spread, 0, n, n, n), at(back, 0, n, n, n))
-        triangulate(spread, 0, n)
+        triangulate(spread, np.int64(0), n)
         assign(at(z, 0, 0, n, c), moved)
         assign(at(z, 0, c, n, n), spread)
 
@@ -65,7 +66,8 @@ def _path(
         if entry > 1:
             assign(at(sources, 0, 0, n, 1), z)
             assign(at(sources, n, 0, n, 1), view(normals, rows[entry - 2], n, 1))
-            multiply(z, view(trail, entry, n, 2 * n + c), sources)
+            back = view(trail, entry, n, trail_columns(shape))
+            multiply(z, at(back, 0, 0, n, 2 * n + c), sources)
 
 
 @kernel(ARGUMENTS + " f2 f2 i1 f3 f3")
@@ -106,7 +108,7 @@ def smooth(
     check_sizes(values, layout, y, sigma)
     stepper, record = new_stepper(shape, blocks, layout), new_record(shape, layout)
     backward = wanted[1] != 0 or len(normals) > 0
-    trail = np.empty((len(record.slots) if backward else 0, n * (2 * n + c)))
+    trail = np.empty((len(record.slots) if backward else 0, n * trail_columns(shape)))
     report, ahead = np.zeros(5), np.empty((rows * wanted[0], 2 * shape.p))
     moments, paths = np.empty((rows * wanted[1], n * (c + n))), np.empty(normals.shape)
     for unit in range(len(bounds) - 1):
@@ -118,7 +120,7 @@ def smooth(
             continue
         status, index, size = root_filter(shape, stepper, layout, unit, y, sigma, record, trail)
         if status == OK:
-            status, part = evidence(shape, record, len(own), ahead[bounds[unit] :])
+            status, part = evidence(shape, stepper, layout, unit, y, record, ahead[bounds[unit] :])
             report[1] += part
         if status != OK:
             report[0], report[1], report[2], report[3] = status, -np.inf, unit, index

@@ -8,9 +8,11 @@ keep their accuracy. A stationary start is a step of infinite length.
 import numpy as np
 
 from pmde._solvers.chain.system import (
+    CANCELLED,
     FLAT,
     IMPULSE,
     KIND,
+    LONGEST_STEP,
     OK,
     OVERFLOW,
     STATIONARY,
@@ -39,6 +41,19 @@ from pmde._solvers.small import window as at
 # can no longer tell it from an undamped one.
 SETTLING = 52
 VANISHED = 1e-30  # a size of A that is below rounding, even for a root repeated 16 times
+# Squaring A leaves about five digits if its terms, times the states, exceed its modes by this much.
+HUMP = 3e10
+
+
+@inline
+def _cancels(A: np.ndarray, w: int) -> bool:
+    """Whether A² is a small difference of huge terms, in any units of the states."""
+    terms, trace, squares = 0.0, 0.0, 0.0
+    for i in range(w):
+        trace += A[i, i]
+        for j in range(w):
+            terms, squares = terms + abs(A[i, j] * A[j, i]), squares + A[i, j] * A[j, i]
+    return terms * w > HUMP and terms * w**3 > HUMP * max(trace**2, w * abs(squares))
 
 
 @inline
@@ -73,6 +88,8 @@ def advance(
     doublings, count = 0, 0
     if shape.hold == STEP:
         assign(now, view(stepper.series, first, w, columns))
+        if not (endless or 0 < length <= LONGEST_STEP):
+            return OVERFLOW
         count = 0 if endless else int(length)
         while count >> (doublings + 1):
             doublings += 1
@@ -95,6 +112,8 @@ def advance(
         assign(view(stepper.tape, level, w, columns), now)
         stepper.single[level] = single
         level += 1
+        if not single and _cancels(now, w):
+            return CANCELLED
         if shape.hold != STEP:
             for i in range(w):
                 excess[0, i] *= 2.0 + excess[0, i]

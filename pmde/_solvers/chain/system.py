@@ -27,7 +27,10 @@ FIRST, SIZE, FLAT, KIND = range(4)
 GIVEN, STATIONARY, WHITE = range(3)
 
 # What a kernel reports.
-OK, UNSTABLE, OVERFLOW, UNPINNED, CONTRADICTION, IMPRECISE = range(6)
+OK, UNSTABLE, OVERFLOW, UNPINNED, CONTRADICTION, IMPRECISE, CANCELLED = range(7)
+
+LONGEST_STEP = 2.0**53  # in discrete time; floating point cannot count further
+MOST_STORED = 500_000_000  # rows × states², for one unit
 
 #: The array arguments that every chain kernel starts with: values, slots, blocks and a `Layout`.
 ARGUMENTS = "f2 i1 i2 i1 i1 f1 f2 f2"

@@ -11,6 +11,7 @@ import numpy as np
 from pmde._solvers.chain.system import (
     IMPULSE,
     KIND,
+    MOST_STORED,
     SIZE,
     STEP,
     WHITE,
@@ -19,7 +20,7 @@ from pmde._solvers.chain.system import (
     extent,
     theta_columns,
 )
-from pmde._solvers.jit import allocating, apart, inline, inner
+from pmde._solvers.jit import allocating, apart, inline, inner, only_if
 from pmde._solvers.small import (
     add,
     add_product,
@@ -34,6 +35,7 @@ from pmde._solvers.small import (
 from pmde._solvers.small import window as at
 
 LEVELS = 128  # the most compositions in one step
+MOST_ORDER = 64  # the longest chain of states whose smallest entries the series reaches
 
 
 class Survey(NamedTuple):
@@ -86,6 +88,9 @@ def survey(layout: Layout, first: int, end: int) -> Survey:
 def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
     """Allocate a `Stepper` for any unit of `layout`."""
     count, w = shape.blocks + 0, 0
+    for unit in range(len(layout.bounds) - 1):  # `pm.set_data` may have brought more rows
+        if (layout.bounds[unit + 1] - layout.bounds[unit]) * shape.n**2 > MOST_STORED:
+            raise ValueError("X has too many rows for this many states. Split it into units.")
     steps = survey(layout, np.int64(0), len(layout.steps))
     longest = steps.longest
     for b in range(count):
@@ -120,19 +125,47 @@ def terms(shape: Shape, w: int, fraction: float) -> int:
     """
     if shape.hold == STEP:
         return 1
-    return 4 * ((w + 7) // 2 + (fraction > 1 / 16) + 3 * (fraction > 1 / 4))
+    return 4 * ((min(w, MOST_ORDER) + 7) // 2 + (fraction > 1 / 16) + 3 * (fraction > 1 / 4))
+
+
+@only_if(fixed=False, otherwise=0.0)
+@inner
+def _perron_root(shape: Shape, size: np.ndarray, M: np.ndarray) -> float:
+    """The spectral radius of a non-negative matrix, rounded up by a tenth at most. M is work space.
+
+    It is below s exactly if elimination on sI − `size` meets positive pivots only.
+    """
+    w, low, high = len(size), -1000.0, 1000.0
+    for _ in range(14):
+        middle, above = (low + high) / 2, True
+        root = 2.0**middle
+        assign(M, size)
+        for j in range(w):
+            above = M[j, j] < root
+            if not above:
+                break
+            for i in range(j + 1, w):
+                for column in range(j + 1, w if M[i, j] != 0 else 0):
+                    if M[j, column] != 0:  # the other factor may have overflowed
+                        M[i, column] += M[i, j] / (root - M[j, j]) * M[j, column]
+        low, high = (low, middle) if above else (middle, high)
+    return 2.0**high if low > -1000 else 0.0
 
 
 @inline
-def _rate(shape: Shape, stepper: Stepper, b: int) -> float:
-    """A measure of F's fastest rate that ignores the states' units: max tr(|F|ʲ)^(1/j)."""
-    lo, w = extent(shape, stepper.blocks, b)
-    size = local(shape, stepper.work, 0, w, w)
-    power = local(shape, stepper.work, 1, w, w)
-    previous = local(shape, stepper.work, 2, w, w)
+def fastest_rate(shape: Shape, theta: np.ndarray, lo: int, w: int, work: np.ndarray) -> float:
+    """A measure of the fastest rate among `w` states that ignores their units.
+
+    It is max tr(|F|ʲ)^(1/j), or for many states, where that would take quartic time, the spectral
+    radius of |F|. It uses rows 0 to 2 of `work`.
+    """
+    size = local(shape, work, 0, w, w)
+    power, previous = local(shape, work, 1, w, w), local(shape, work, 2, w, w)
     for i in range(w):
         for j in range(w):
-            size[i, j] = abs(stepper.theta[lo + i, lo + j])
+            size[i, j] = abs(theta[lo + i, lo + j])
+    if w > 16:
+        return _perron_root(shape, size, power)
     assign(power, size)
     rate = 0.0
     for j in range(w):
@@ -153,7 +186,7 @@ def expand(shape: Shape, stepper: Stepper) -> None:
         lo, w = extent(shape, stepper.blocks, b)
         base = 1.0
         if shape.hold != STEP and stepper.blocks[b, KIND] != WHITE:
-            rate = _rate(shape, stepper, b)
+            rate = fastest_rate(shape, theta, lo, w, stepper.work)
             base = 2 / rate if rate > 0 else stepper.longest
         stepper.base[b] = base
         F, G = at(theta, lo, lo, w, w), at(theta, lo, n + k + 1, w, shape.g)
