@@ -96,3 +96,106 @@ def test_what_does_not_exist_is_refused():
     with pytest.raises(ValueError, match="no steady state"):
         integrator.gain()
     assert_close(integrator.step_response([3, 0, 1]), [6, 0, 2])
+
+
+def rotation(angle):
+    return np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+
+
+def mixed(A):
+    """The same dynamics in a basis that leaves rounding error in every entry."""
+    basis = np.random.default_rng(1).normal(size=np.shape(A))
+    return basis @ A @ np.linalg.inv(basis)
+
+
+@pytest.mark.parametrize(
+    ("kind", "A", "count", "limit"),
+    [
+        (SDE, [[-0.4, 0.9], [0.4, -0.9]], 1, 9 / 13),
+        (SDE, [[-0.4, 0.9e12], [0.4e-12, -0.9]], 1, 9 / 13),
+        (StateSpace, [[1.4, -0.4], [1, 0]], 1, 1 / 0.6),
+        (StateSpace, [[2.3, -1.6, 0.3], [1, 0, 0], [0, 1, 0]], 2, None),
+        (SDE, mixed([[0, 1, 0], [0, 0, 1], [0, 0, -2]]), 2, None),
+        (SDE, mixed(np.eye(3, k=1)), 3, None),
+    ],
+)
+def test_a_pole_at_zero_up_to_rounding_is_one(kind, A, count, limit):
+    first = np.eye(len(A))[0]
+    dynamics = Dynamics(kind(A, 1, B=first, C=first, start=Start(0, 1)))
+    assert (dynamics.modes().natural_frequency == 0).sum() == count
+    response = dynamics.impulse_response()
+    assert response.time.max() < 200
+    if limit:
+        assert_close(response[-1], limit)
+    with pytest.raises(ValueError, match="no steady state"):
+        dynamics.gain()
+    with pytest.raises(ValueError, match="undamped pole"):
+        dynamics.frequency_response([0, 1])
+
+
+@pytest.mark.parametrize(
+    ("process", "omega"),
+    [
+        (SDE(mixed([[0, 3], [-3, 0]]), 1, B=[1, 0], start=Start(0, 1)), 3),
+        (StateSpace(rotation(0.3), 1, B=[1, 0], start=Start(0, 1)), 0.3),
+        (StateSpace(rotation(np.pi), 1, B=[1, 0], start=Start(0, 1)), np.pi),
+    ],
+)
+def test_a_wave_that_is_undamped_up_to_rounding_is_undamped(process, omega):
+    dynamics = Dynamics(process)
+    assert np.isinf(dynamics.modes().time_constant).all()
+    assert dynamics.noise_spectrum().max() < 1e8
+    with pytest.raises(ValueError, match="no steady state"):
+        dynamics.gain()
+    with pytest.raises(ValueError, match="undamped pole"):
+        dynamics.noise_spectrum(omega)
+
+
+def test_slow_poles_are_not_taken_for_zero():
+    stiff = SDE([[-1e-20, 1], [0, -1]], 1, B=[0, 1], C=[1, 0], start=Start(0, 1))
+    assert_close(Dynamics(stiff).gain(), 1e20)
+    assert_close(Dynamics(ODE((D + 1e-9) ** 2 * (D + 1), 1, forcing=1)).gain(), 1e18)
+    assert_close(Dynamics(StateSpace(1 - 2.0**-40, 1, B=1)).gain(), 2.0**40)
+
+
+@pytest.mark.parametrize("rate", [1, 1e-6, 1e6])
+@pytest.mark.parametrize(
+    ("operator", "output", "gain", "degrees"),
+    [
+        (lambda s: (s + 2) ** 4, lambda s: 1, 1, -4 * np.degrees(np.arctan(1.5))),
+        (lambda s: (s + 3) ** 20, lambda s: 1, 1e-30, -900),
+        (lambda s: (s + 3) ** 6, lambda s: (3 - s) ** 3, 1e30, -405),
+        (lambda s: (s + 3) ** 7, lambda s: s**2, 1, -135),
+        (lambda s: (s + 3) ** 5, lambda s: 1, -1, -45),
+        (lambda s: s**3, lambda s: 1, 1, -270),
+        (lambda s: (s**2 + 1) * (s**2 + 4), lambda s: 1, 1, -360),
+        (lambda s: (s + 3) ** 5, lambda s: (s**2 + 1) * (s**2 + 4), 1, 135),
+    ],
+)
+def test_the_phase_at_one_frequency_does_not_depend_on_the_others(
+    operator, output, gain, degrees, rate
+):
+    s = D * (1 / rate)
+    dynamics = Dynamics(ODE(operator(s), 1, output=output(s), forcing=gain, start=Start(0, 1)))
+    for omega in ([3], [3, 0.01], [3, 2.5, 100]):
+        assert_close(
+            np.degrees(dynamics.frequency_response(rate * np.array(omega)).phase[0]), degrees
+        )
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_the_phase_is_that_of_a_fine_grid_unwrapped(seed, discrete):
+    rng, omega = np.random.default_rng(seed), np.geomspace(1e-5, 3, 3000)
+    A, B, C = stable_matrix(rng, 5, discrete), rng.normal(size=(5, 2)), rng.normal(size=(2, 5))
+    kind = StateSpace if discrete else SDE
+    dynamics = Dynamics(kind(A, 1, B=B, C=C) + kind(-0.5, 1, B=[[1, 0]], C=[[1], [2]]))
+    phase = dynamics.frequency_response(omega).phase.values
+    assert_close(phase, np.unwrap(phase, axis=0))
+    np.testing.assert_allclose(phase[0], np.pi * (dynamics.gain() < 0), atol=0.05)
+    assert_close(dynamics.frequency_response(3).phase, phase[-1:])
+
+
+def test_a_delay_lags_in_proportion():
+    delay = StateSpace(np.eye(6, k=-1), 1, B=np.eye(6)[0], C=np.eye(6)[5])
+    assert_close(Dynamics(delay).frequency_response(3).phase, -15)

@@ -1,11 +1,13 @@
 """A prior as a dense mean, kernel and flat directions, with no help from the fast solvers."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
+from pmde._analysis.regression import EPS
 from pmde._fields.design import Design
 from pmde._fields.field import MOST_DENSE_NODES
 from pmde._fields.term import Bind, FieldTerm
@@ -67,6 +69,29 @@ def time_prior(problem: Problem, unit: int, rows: np.ndarray) -> Prior:
         if equation.flat:
             parts.append(dense.flat_directions(equation, t, origin))
     return Prior(mean.ravel(), K, np.hstack([np.zeros((size, 0)), *parts]))
+
+
+def _rounded_anew(equation: dense.Equation, rng: np.random.Generator) -> dense.Equation:
+    """The equation with other rounding errors in its transition, whatever the states' units."""
+    size = np.abs(equation.F)
+    if equation.discrete:  # a sine or a cosine has the error of its angle, however small it is
+        pairs = size * size.T
+        cosines = np.outer(size.diagonal(), size.diagonal())
+        size = size * np.sqrt(np.fmax(cosines / np.where(pairs > 0, pairs, np.inf), 1))
+        np.fill_diagonal(size, np.sqrt(pairs.max(axis=1)))
+    return replace(equation, F=equation.F + EPS * size * rng.normal(0, 2, size.shape))
+
+
+def flat_rounding(problem: Problem, unit: int, rows: np.ndarray) -> np.ndarray:
+    """How far the coefficients' rounding errors could move the H of `time_prior`."""
+    system, t, rng = problem.system, problem.rows.times[rows], np.random.default_rng(0)
+    parts = [np.zeros((len(rows) * system.shape.p, 0))]
+    for b in problem.terms:
+        equation = system.equation(b, unit % len(system.values))
+        if equation.flat:
+            other = dense.flat_directions(_rounded_anew(equation, rng), t, t.min())
+            parts.append(other - dense.flat_directions(equation, t, t.min()))
+    return np.hstack(parts)
 
 
 def _rescaling(term: FieldTerm, V: np.ndarray) -> np.ndarray:

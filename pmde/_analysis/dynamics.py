@@ -8,12 +8,13 @@ import pandas as pd
 import xarray as xr
 from scipy import linalg
 
-from pmde._analysis import plots
+from pmde._analysis import plots, roots
 from pmde._inputs.arrays import to_floats
 from pmde._processes.binding import bind_alone
 from pmde._processes.draws import Draws
 from pmde._processes.process import Process
 from pmde._processes.time_posterior import TimePosterior
+from pmde._solvers.dense import Equation
 
 
 def _grid(name: str, raw: Any) -> np.ndarray:
@@ -21,6 +22,10 @@ def _grid(name: str, raw: Any) -> np.ndarray:
     if grid.ndim != 1 or grid.size == 0 or grid.min() < 0:
         raise ValueError(f"{name} must be a vector of numbers from 0 up, in the equation's units.")
     return grid
+
+
+def _undamped(omega: float) -> ValueError:
+    return ValueError(f"omega holds {omega:g}, an undamped pole. Leave it out.")
 
 
 class Dynamics:
@@ -89,9 +94,7 @@ class Dynamics:
 
     def _rates(self, F: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The poles, slowest first, and the same in continuous time."""
-        poles = np.linalg.eigvals(F).astype(complex)
-        with np.errstate(divide="ignore"):
-            rates = np.log(poles) if self._discrete else poles
+        poles, rates = roots.poles(F, self._discrete)
         order = np.lexsort((-poles.imag, np.abs(rates)))
         return np.take_along_axis(poles, order, -1), np.take_along_axis(rates, order, -1)
 
@@ -116,14 +119,14 @@ class Dynamics:
         pole = range(poles.shape[1])
         return xr.Dataset({n: self._label(n, x, pole=pole) for n, x in variables.items()})
 
-    def _resolve(self, term: Any, omega: float, right: np.ndarray) -> np.ndarray:
+    def _resolve(self, term: Equation, omega: float, right: np.ndarray) -> np.ndarray:
         """The output's response to exp(iωt) entering through `right`."""
         eye = np.eye(term.F.shape[-1])
         pencil = eye - np.exp(-1j * omega) * term.F if self._discrete else 1j * omega * eye - term.F
         try:
             return term.C @ np.linalg.solve(pencil, right)
         except np.linalg.LinAlgError as error:
-            raise ValueError(f"omega holds {omega:g}, an undamped pole. Leave it out.") from error
+            raise _undamped(omega) from error
 
     def gain(self) -> xr.DataArray:
         """The steady-state change in each output for a unit change in each input."""
@@ -188,24 +191,31 @@ class Dynamics:
         """The output after a unit impulse at time 0. In continuous time, D's spike is left out."""
         return self._response("impulse_response", t, held=False)
 
-    def _frequencies(self, omega: Any) -> np.ndarray:
-        if omega is not None:
-            return _grid("omega", omega)
-        low, high = self._scales()
-        return np.geomspace(low / 20, np.pi if self._discrete else 20 * high, 200)
+    def _frequencies(self, omega: Any, terms: list[Equation]) -> np.ndarray:
+        if omega is None:
+            low, high = self._scales()
+            grid = np.geomspace(low / 20, np.pi if self._discrete else 20 * high, 200)
+        else:
+            grid = _grid("omega", omega)
+        rates = np.hstack([self._rates(term.F)[1] for term in terms])
+        resonant = roots.is_resonant(grid, rates, self._discrete)
+        if omega is not None and resonant.any():
+            raise _undamped(grid[resonant][0])
+        return grid[~resonant]
 
     def frequency_response(self, omega: Any = None) -> xr.Dataset:
         """The ``magnitude`` and ``phase`` of the response to each input at the frequencies `omega`.
 
-        The phase is in radians, unwrapped from the lowest frequency up.
+        The phase is in radians, and continuous from ω = 0 up, whichever frequencies are asked for.
+        It starts at 0, or π if the gain is negative, less π/2 for each integration.
         """
-        terms, omega = self._driven(), self._frequencies(omega)
+        terms = self._driven()
+        omega = self._frequencies(omega, terms)
         H = np.stack([sum(self._resolve(t, w, t.B) + t.D for t in terms) for w in omega], axis=1)
-        rising, phase = np.argsort(omega), np.empty(H.shape)
-        phase[:, rising] = np.unwrap(np.angle(H[:, rising]), axis=1)
-        # Start every draw on the branch nearest the first one's, so that they can be summarised.
-        start = phase[:, rising[:1]]
-        phase -= 2 * np.pi * np.round((start - start[0]) / (2 * np.pi))
+        poles = np.hstack([self._rates(term.F)[0] for term in terms])
+        phase = np.empty(H.shape)
+        for i in range(len(H)):
+            phase[i] = roots.phase(H[i], omega, self._joined(terms, i), poles[i], self._discrete)
         variables = {"magnitude": np.abs(H), "phase": phase}
         axes = {"omega": omega, **self._ports}
         return xr.Dataset({n: self._label(n, x, **axes) for n, x in variables.items()})
@@ -215,7 +225,7 @@ class Dynamics:
 
         It is that of the process noise, without measurement errors.
         """
-        omega = self._frequencies(omega)
+        omega = self._frequencies(omega, self._terms)
         S = [
             sum((np.abs(self._resolve(t, w, t.G)) ** 2).sum(-1) for t in self._terms) for w in omega
         ]
@@ -247,7 +257,10 @@ class Dynamics:
                 if label not in self._lead[dim].tolist():
                     raise ValueError(f"{dim}={label!r} is not in {self._lead[dim]}. Pick one.")
                 positions = positions.sel({dim: label})
-        terms, i = self._driven(), int(positions)
+        return self._joined(self._driven(), int(positions))
+
+    def _joined(self, terms: list[Equation], i: int) -> tuple[np.ndarray, ...]:
+        """A, B, C and D of the whole sum at position `i`, in SciPy's timing."""
         A = linalg.block_diag(*(t.F[i] for t in terms))
         B, C = np.vstack([t.B[i] for t in terms]), np.hstack([t.C[i] for t in terms])
         D = np.sum([t.D[i] for t in terms], axis=0)

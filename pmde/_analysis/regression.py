@@ -73,6 +73,21 @@ class Regression:
             -(white @ white + len(white) * np.log(2 * np.pi)) / 2 - np.log(np.abs(pivots)).sum()
         )
 
+    def slope(self, y: np.ndarray, errors: np.ndarray) -> float:
+        """The derivative of `log_density` in the log of the kernel's amplitude.
+
+        `errors` is the part of S that does not grow with it.
+        """
+        W = self._whiten(np.diag(1 / self._units[:, 0]))
+        white = W @ y
+        alpha = W.T @ white
+        return float(white @ white - len(white) - alpha @ errors @ alpha + np.vdot(W @ errors, W))
+
+    def doubt(self, change: np.ndarray) -> float:
+        """The share of the least seen flat direction that this change in T could make up."""
+        relative = linalg.solve_triangular(self._R, (change / self._units).T, trans="T")
+        return float(np.linalg.norm(relative))
+
     def variances(self, prior: np.ndarray, cross: np.ndarray, H: np.ndarray) -> np.ndarray:
         """The posterior variances at real points.
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmde._analysis.closed_form import Prior, field_prior, time_prior
+from pmde._analysis.closed_form import Prior, field_prior, flat_rounding, time_prior
 from pmde._analysis.regression import Regression
 from pmde._fields.design import Design
 from pmde._fields.fit import FieldFit
@@ -16,6 +16,7 @@ from pmde._processes.query import Query
 
 MOST_TOGETHER = 5000  # values in one dense matrix
 MOST_IN_ALL = 50_000  # over all units
+MOST_DOUBT = 0.01  # the share of a flat direction that may be rounding error
 
 
 class Answer(NamedTuple):
@@ -26,6 +27,7 @@ class Answer(NamedTuple):
     variance: np.ndarray
     prior_variance: np.ndarray
     rounding: float
+    slope: float = np.nan  # of the evidence, in the log of the process's amplitude
 
 
 def _check_size(together: int, in_all: int) -> None:
@@ -37,23 +39,37 @@ def _check_size(together: int, in_all: int) -> None:
         )
 
 
-def _condition(prior: Prior, seen: np.ndarray, y: np.ndarray, errors: np.ndarray) -> Answer:
+def _condition(
+    prior: Prior,
+    seen: np.ndarray,
+    y: np.ndarray,
+    errors: np.ndarray,
+    blur: np.ndarray | None = None,
+) -> Answer:
+    """In time, `blur` is the rounding error of the flat directions, and the slope is found too."""
     mean, K, H = prior
     regression, residual = Regression(K[np.ix_(seen, seen)] + errors, H[seen]), y - mean[seen]
     (alpha, beta), before = regression.weights(residual), K.diagonal().copy()
+    doubt = regression.doubt(blur[seen]) if blur is not None and blur.size else 0.0
+    if doubt > MOST_DOUBT:
+        raise ValueError(
+            f"The readings do not pin the {H.shape[1]} flat directions: they see one only through "
+            "rounding. Add readings at other times, drop that state, or pass a Start."
+        )
     return Answer(
         regression.log_density(residual),
         mean + alpha @ K[seen] + H @ beta,
         regression.variances(before, K[seen], H),
         before,
-        regression.rounding,
+        max(regression.rounding, 10 * doubt),
+        np.nan if blur is None else regression.slope(residual, errors),
     )
 
 
 def _solve_units(fit: Fit, case: Case) -> Answer:
     """The answer at all the rows of `fit`, as (rows, outputs)."""
     problem, system = replace(fit.problem, system=case.system), case.system
-    moments, evidence, rounding = np.empty((3, *case.y.shape)), 0.0, 0.0
+    moments, evidence, rounding, slope = np.empty((3, *case.y.shape)), 0.0, 0.0, 0.0
     for unit in np.unique(problem.rows.codes):
         rows = np.flatnonzero(problem.rows.codes == unit)
         y, sigma = case.y[rows].ravel(), np.broadcast_to(case.sigma, case.y.shape)[rows].ravel()
@@ -63,10 +79,12 @@ def _solve_units(fit: Fit, case: Case) -> Answer:
             chol = system.equation(len(problem.terms), unit % len(system.values)).G
             row, output = np.divmod(seen, system.shape.p)
             errors += (chol @ chol.T)[np.ix_(output, output)] * (row[:, None] == row)
-        answer = _condition(time_prior(problem, unit, rows), seen, y[seen], errors)
+        prior, blur = time_prior(problem, unit, rows), flat_rounding(problem, unit, rows)
+        answer = _condition(prior, seen, y[seen], errors, blur)
         moments[:, rows] = np.reshape(answer[1:4], (3, len(rows), -1))
         evidence, rounding = evidence + answer.evidence, max(rounding, answer.rounding)
-    return Answer(evidence, moments[0], moments[1], moments[2], rounding)
+        slope += answer.slope
+    return Answer(evidence, moments[0], moments[1], moments[2], rounding, slope)
 
 
 def time_answers(fit: Fit, query: Query, draws: Draws, index: Any) -> Iterator[Answer]:
@@ -79,7 +97,8 @@ def time_answers(fit: Fit, query: Query, draws: Draws, index: Any) -> Iterator[A
         whole = _solve_units(fit, case)
         asked = whole if query.fit is fit else _solve_units(query.fit, extended)
         mean, variance, before = (x[query.index] for x in asked[1:4])
-        yield Answer(whole.evidence, mean, variance, before, max(whole.rounding, asked.rounding))
+        rounding = max(whole.rounding, asked.rounding)
+        yield Answer(whole.evidence, mean, variance, before, rounding, whole.slope)
 
 
 def field_answers(fit: FieldFit, design: Design, draws: Draws, index: Any) -> Iterator[Answer]:

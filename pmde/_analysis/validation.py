@@ -1,6 +1,5 @@
 """Holding a fit, and paths drawn from it, to the closed-form kernel GP."""
 
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -13,9 +12,12 @@ from scipy import special
 from pmde._analysis.twins import Answer, field_answers, time_answers
 from pmde._fields.posterior import FieldPosterior
 from pmde._inputs.arrays import to_floats
+from pmde._inputs.messages import warn
 from pmde._processes.draws import Draws, progress
+from pmde._processes.fit import Fit
 from pmde._processes.posterior import Posterior
 from pmde._processes.time_posterior import TimePosterior
+from pmde._solvers.chain.likelihood import likelihood
 
 FEWEST_PATHS = 100
 MIXED_DRAWS = 100  # the parameter draws behind the closed form that paths are compared with
@@ -53,6 +55,21 @@ def _compare(evidence: float, prediction: xr.Dataset, answer: Answer) -> dict[st
         "evidence": [evidence, answer.evidence, gap],
         "mean": _worst(mean, answer.mean, mean - answer.mean, scales[0]),
         "sd": _worst(sd, theirs, sd**2 - theirs**2, scales[1]),
+    }
+
+
+def _compare_sampled(fit: Fit, draw: Draws, answer: Answer) -> dict[str, list[float]]:
+    """The log density and gradient that a sampler sees, which come from another filter."""
+    (case,) = fit.cases(draw, show=False)
+    system, (n, _, k, *_) = case.system, case.system.shape
+    arguments = *system.arguments(fit.problem.layout()), case.y, case.sigma, [False]
+    _, (density,), gradient, *_ = likelihood(system.shape, *arguments)
+    scales = (system.slots % system.columns > n + k) & np.isin(system.owners, fit.problem.terms)
+    slope, count = (gradient * system.values)[:, scales].sum(), (~np.isnan(case.y)).sum()
+    size = max(count, abs(answer.evidence))
+    return {
+        "log density": [density, answer.evidence, abs(density - answer.evidence) / size],
+        "gradient": [slope, answer.slope, abs(slope - answer.slope) / max(size, abs(answer.slope))],
     }
 
 
@@ -154,7 +171,8 @@ def validate(
     pandas.DataFrame
         A row for each ``"chain, draw"`` and quantity, with both values where they differ most, the
         difference, its limit and ``"ok"``. Differences are relative, but for paths they are in
-        Monte Carlo standard errors. If any row fails, there is a warning too.
+        Monte Carlo standard errors. If any row fails, there is a warning too. In time, the
+        ``"log density"`` and ``"gradient"`` that a sampler sees get rows only if they fail.
 
     Examples
     --------
@@ -192,6 +210,9 @@ def validate(
         prediction = query.moments(Draws(one), False)
         evidence = np.asarray(posterior.log_marginal_likelihood(one, progressbar=False)).item()
         found = _compare(evidence, prediction, answer)
+        if isinstance(posterior, TimePosterior):
+            sampled = _compare_sampled(posterior._fit, Draws(one), answer)
+            found |= {name: row for name, row in sampled.items() if not row[2] <= tolerance}
         if tolerance < max(row[2] for row in found.values()) < answer.rounding:
             raise ValueError(
                 f"The closed form cannot judge this fit: its own rounding error is about "
@@ -209,5 +230,5 @@ def validate(
     table["ok"] = table["difference"] <= table["limit"]
     if not table["ok"].all():
         failed = table[~table["ok"]].to_string()
-        warnings.warn(f"The fit differs from the closed form:\n{failed}", stacklevel=2)
+        warn(f"The fit differs from the closed form:\n{failed}")
     return table

@@ -10,7 +10,7 @@ from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.matrices import Entries
 from pmde._inputs.values import Value
 from pmde._ops.system import System
-from pmde._solvers.chain.system import Shape
+from pmde._solvers.chain.system import MOST_STATES, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,11 @@ def pack(blocks: list[Block], hold: int) -> System:
     """Lay blocks with equally many outputs out side by side."""
     sizes = [block.n for block in blocks]
     n, p, k = sum(sizes), blocks[0].p, max(block.k for block in blocks)
+    if n > MOST_STATES:
+        raise ValueError(
+            f"The process comes to {n:,} states, and the limit is {MOST_STATES:,}. Use fewer, such "
+            "as a season's first few harmonics; give independent series as units."
+        )
     factors = [e for block in blocks for part in ("G", "S0") for e in block.parts.get(part, [])]
     g = max((int(entries.columns.max()) + 1 for entries in factors), default=1)
     firsts = np.cumsum([0, *sizes[:-1]])

@@ -9,15 +9,26 @@ def explain(status: int, whose: str, flat: int, reading: str) -> str:
         UNSTABLE: f"The equation is not stable{whose}, so it has no stationary start. Keep its "
         "coefficients stable, or pass start='diffuse' or a Start.",
         UNPINNED: f"y does not pin down the {flat} diffuse states{whose}: there "
-        "are too few readings, or the outputs do not see them all. Add readings, or pass a "
-        "Start.",
+        "are too few readings, or the outputs see some state not at all or only through rounding, "
+        "as when a wave is read once in each half period. Add readings, drop that state, or pass "
+        "a Start.",
         CONTRADICTION: f"y is impossible{whose}: {reading}, with sigma 0 and no process noise "
         "to explain it. Give sigma or noise a positive value.",
-        CANCELLED: f"The equation's order is too high for floating point{whose}: its steps are "
-        "small differences of huge terms. Lower the order, or write it as an SDE that chains "
-        "factors of first and second order.",
+        CANCELLED: f"A step of the equation is a small difference of huge terms{whose}, and has "
+        "lost its digits: the order is too high, or a gap too long for these states. Lower the "
+        "order, or write A as a triangular chain of factors of first and second order.",
     }.get(
         int(status),
         f"The state or its variance leaves the range of floating point{whose}. Check the "
         "coefficients and their unit of time: an unstable equation overflows over a long gap.",
+    )
+
+
+def explain_forgotten(whose: str, earliest: object, first_read: object) -> str:
+    """The same for readings that would pin the diffuse states if no row came before them."""
+    return (
+        f"The diffuse start{whose} lies at the earliest time asked for, {earliest}, but the "
+        f"equation has forgotten part of that state by the first reading, at {first_read}: its "
+        "transition is singular, or a mode has decayed. Drop the earlier times from at and X, or "
+        "pass Start(mean, scale, time=...)."
     )

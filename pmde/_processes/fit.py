@@ -9,10 +9,11 @@ import numpy as np
 from pmde._ops.arrays import join
 from pmde._ops.system import System
 from pmde._processes.draws import Draws, freeze
+from pmde._processes.failures import explain_forgotten
 from pmde._processes.problem import Problem
 from pmde._processes.readings import Readings
 from pmde._solvers.chain.smoother import smooth
-from pmde._solvers.chain.system import CONTRADICTION, OK, Layout
+from pmde._solvers.chain.system import CONTRADICTION, OK, UNPINNED, Layout
 
 
 class Case(NamedTuple):
@@ -75,6 +76,34 @@ class Fit:
                 continue
             raise ValueError(f"{problem}. Check the priors and idata.{draws.describe(i)}")
 
+    def _present(self) -> np.ndarray:
+        return ~np.isnan(self.padded(self.readings.y, self.readings.y)[0])
+
+    def unpinned_unit(self, system: System, rows: np.ndarray) -> int | None:
+        """The first unit whose diffuse states would stay unpinned by any readings at `rows`."""
+        layout = replace(self.problem, rows=self.problem.rows[rows]).layout()
+        (n, p, _, d, *_), y = system.shape, np.where(self._present()[rows], 0.0, np.nan)
+        nothing = [False, False], np.empty((0, len(rows), n)), np.empty((0, len(layout.leads), d))
+        report = smooth(system.shape, *system.arguments(layout), y, np.ones((1, p)), *nothing)[0]
+        return int(report[2]) if report[0] == UNPINNED else None
+
+    def check_forgotten(self, system: System, unit: int, note: str) -> None:
+        """Raise if only its rows before the first reading keep a unit's states unpinned."""
+        rows = self.problem.rows
+        own = np.flatnonzero(rows.codes == unit)
+        own = own[np.argsort(rows.times[own], kind="stable")]
+        later = own[self._present()[own].any(axis=1).argmax() :]
+        if rows.times[own[0]] < rows.times[later[0]] and self.unpinned_unit(system, later) is None:
+            times = rows.labels[own[0]], rows.labels[later[0]]
+            raise ValueError(explain_forgotten(rows.units.name(unit), *times) + note)
+
+    def check_pinned(self, system: System, note: str) -> None:
+        """Raise if the times of the readings leave some diffuse state unpinned."""
+        rows = np.arange(len(self.problem.rows))
+        if system.shape.d and (unit := self.unpinned_unit(system, rows)) is not None:
+            self.check_forgotten(system, unit, note)
+            self.problem.check_status(UNPINNED, unit, note)
+
     def solve(
         self,
         layout: Layout,
@@ -94,6 +123,8 @@ class Fit:
             case.system.shape, *arguments, case.y, case.sigma, [ahead, moments], *normals
         )
         status, _, unit, index, size = results[0]
+        if status == UNPINNED:
+            self.check_forgotten(case.system, int(unit), case.note)
         if status != OK:
             reading = ""
             if status == CONTRADICTION:

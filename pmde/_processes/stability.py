@@ -9,6 +9,7 @@ from pmde._inputs.units import Units
 from pmde._processes.blocks import Block, pack
 from pmde._processes.terms import Term
 from pmde._solvers.chain.system import STATIONARY, STEP
+from pmde._solvers.dense import balance
 
 
 def check_stable(term: Term, block: Block, units: Units) -> None:
@@ -39,14 +40,20 @@ def check_distinct(terms: tuple[Term, ...]) -> None:
     flats = [
         (term.outline.F[:d, :d], term.outline.C[:, :d]) for term in terms if (d := term.sketch.flat)
     ]
+    if len(flats) < 2:
+        return
+    parts = []
+    for F, C in flats:
+        F, units = balance(F)
+        parts.append((F, C * units, np.linalg.eigvals(F)))
     # They can do so only at a pole that the terms share, through its eigenvectors.
-    for pole in {pole for F, _ in flats[1:] for pole in np.linalg.eigvals(F)}:
-        seen = []
-        for F, C in flats:
-            F, (units, _) = linalg.matrix_balance(F, permute=False, separate=True)
+    for pole in {pole for *_, poles in parts[1:] for pole in poles if pole.imag >= 0}:
+        near = [x for x in parts if np.abs(x[2] - pole).min() <= 1e-4 * np.abs(x[0]).max()]
+        seen = [np.empty((len(flats[0][1]), 0))]
+        for F, C, _ in near if len(near) > 1 else ():
             _, sizes, vectors = np.linalg.svd(F - pole * np.eye(len(F)))
             modes = vectors[sizes <= 1e-12 * (np.abs(F).max() + abs(pole))].conj().T
-            seen.append(linalg.orth(C * units @ modes, 1e-9))
+            seen.append(linalg.orth(C @ modes, 1e-9))
         together = np.hstack(seen)
         if together.size and np.linalg.matrix_rank(together, 1e-9) < together.shape[1]:
             raise ValueError(

@@ -28,16 +28,27 @@ class Equation:
     discrete: bool
 
 
+def balance(F: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """F in the units of the states that even out its entries, and those units."""
+    if not F.size:
+        return F, np.ones(0)
+    balanced, _, _, units, _ = linalg.lapack.dgebal(F, scale=1)
+    return balanced, units
+
+
 def _transition(equation: Equation, h: float) -> tuple[np.ndarray, np.ndarray]:
     """The state's propagator over the time `h`, and the covariance that the noise adds."""
     F, W, n = equation.F, equation.G @ equation.G.T, len(equation.F)
     if equation.discrete:
-        power = np.linalg.matrix_power(
-            np.block([[np.kron(F, F), W.reshape(-1, 1)], [np.zeros(n * n), 1.0]]), round(h)
-        )
-        return np.linalg.matrix_power(F, round(h)), power[:-1, -1].reshape(n, n)
+        A, Q, count = np.eye(n), np.zeros((n, n)), round(h)
+        while count:
+            if count % 2:
+                A, Q = F @ A, F @ Q @ F.T + W
+            if count := count // 2:
+                F, W = F @ F, F @ W @ F.T + W
+        return A, Q
     # Van Loan's block exponential holds exp(−Fh), so it is safe on a short step only.
-    balanced, (units, _) = linalg.matrix_balance(F * h, permute=False, separate=True)
+    balanced, units = balance(F * h)
     halvings = max(0, np.frexp(np.abs(balanced).sum(axis=0).max())[1])
     short, W = balanced / 2.0**halvings, W / np.outer(units, units) * h / 2.0**halvings
     size = np.abs(W).max() or 1.0
@@ -53,7 +64,7 @@ def _start_covariance(equation: Equation) -> np.ndarray:
     if not equation.stationary:
         return equation.scale @ equation.scale.T
     P, rest = np.zeros_like(equation.F), slice(equation.flat, None)
-    F, (units, _) = linalg.matrix_balance(equation.F[rest, rest], permute=False, separate=True)
+    F, units = balance(equation.F[rest, rest])
     G = equation.G[rest] / units[:, None]
     if equation.discrete:
         P[rest, rest] = linalg.solve_discrete_lyapunov(F, G @ G.T)

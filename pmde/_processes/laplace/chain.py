@@ -112,6 +112,7 @@ class SiteFit(Fit):
         def explain(note: str, values: np.ndarray, _: np.ndarray) -> None:
             status, unit = transitions(system.shape, *system.at(values).arguments(layout))[0]
             problem.check_status(status, unit, note)
+            fit.check_pinned(system.at(values), note)
 
         own = problem.system.values, fit.readings.offset
         laplace = Laplace(family, fit.readings.y, own, prior, explain, problem.rows.units)
@@ -150,6 +151,7 @@ class SiteFit(Fit):
         arguments = _arguments(system, layout, moves, sites, [moments, moments], normals)
         total, _, _, factors, states, *_ = tilt(system.shape, *arguments)
         if not np.isfinite(total[0]):
+            self.check_pinned(system, case.note)
             self.problem.check_status(OVERFLOW, 0, case.note)
         return None, None, factors, states
 

@@ -8,6 +8,7 @@ posterior of the flat directions.
 import numpy as np
 
 from pmde._solvers.chain.anchors import Anchors, look_up_reverse
+from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.record import Record, carry, has_settled, mirror, start_reverse
 from pmde._solvers.chain.settled import coast_back, is_plain
 from pmde._solvers.chain.system import Layout, Shape, drive, extent
@@ -91,7 +92,7 @@ def adjoint(
     assign(smoothed, view(record.means, last - first + 1, n, c))
     fresh, steady = True, False
     i = last
-    while i >= first:
+    while i >= first and not is_interrupted(shape, i):
         row, entry = natural(layout.order[natural(i)]), natural(i - first + 1)
         slot, earlier = record.slots[entry], record.slots[entry - 1]
         if steady and slot == earlier and is_plain(shape, sigma) and not len(precision):

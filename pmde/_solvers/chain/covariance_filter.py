@@ -3,6 +3,7 @@
 import numpy as np
 
 from pmde._solvers.chain.anchors import Anchors, look_up
+from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.record import (
     Record,
     begin,
@@ -13,7 +14,7 @@ from pmde._solvers.chain.record import (
     residual,
 )
 from pmde._solvers.chain.settled import coast, is_plain
-from pmde._solvers.chain.system import IMPRECISE, OK, Layout, Shape, extent
+from pmde._solvers.chain.system import IMPRECISE, INTERRUPTED, OK, Layout, Shape, extent
 from pmde._solvers.chain.taylor import Stepper
 from pmde._solvers.jit import apart, inline
 from pmde._solvers.small import (
@@ -122,6 +123,8 @@ def covariance_filter(
     first, slot, current, steady = layout.bounds[unit], 0, np.nan, False
     i, end = first, layout.bounds[unit + 1]
     while i < end:
+        if is_interrupted(shape, i):
+            return INTERRUPTED
         row, entry = natural(layout.order[natural(i)]), natural(i - first + 1)
         h = -1.0 if i == first else layout.steps[i]
         if h != current:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.observability import is_pinned
 from pmde._solvers.chain.record import Record
 from pmde._solvers.chain.system import OK, OVERFLOW, UNPINNED, Layout, Shape
@@ -41,10 +42,9 @@ def _absorb(shape: Shape, v: np.ndarray, weight: float, U: np.ndarray, total: np
 
 
 @inline
-def _centre(shape: Shape, record: Record, rows: int, U: np.ndarray) -> None:
-    """Rewrite the means and residuals for β = its estimate + a factor × standard normals."""
-    n, p, c = shape.n, shape.p, shape.d + 1
-    T = view(record.flat, 0, c, c)
+def _solve(shape: Shape, U: np.ndarray, total: np.ndarray, T: np.ndarray) -> bool:
+    """Write T, which maps (1, standard normals) to (1, β); returns whether all of β is seen."""
+    c, inflation = shape.d + 1, 0.0
     clear(T)
     T[0, 0] = 1.0
     for j in range(c - 1, 0, -1):
@@ -52,8 +52,20 @@ def _centre(shape: Shape, record: Record, rows: int, U: np.ndarray) -> None:
         for later in range(j + 1, c):
             for column in range(c):
                 T[j, column] -= U[j, later] * T[later, column]
+        for column in range(j, c):
+            inflation += total[0, j] * T[j, column] ** 2
+    return inflation * UNSEEN < 1
+
+
+@inline
+def _centre(shape: Shape, record: Record, rows: int) -> None:
+    """Rewrite the means and residuals for β = its estimate + a factor × standard normals."""
+    n, p, c = shape.n, shape.p, shape.d + 1
+    T = view(record.flat, 0, c, c)
     mean, residuals = local(shape, record.work, 3, n, c), local(shape, record.work, 4, p, c)
     for entry in range(rows + 1):
+        if entry < rows and is_interrupted(shape, entry):
+            return
         assign(mean, view(record.means, entry, n, c))
         multiply(view(record.means, entry, n, c), mean, T)
         assign(residuals, view(record.residuals, entry, p, c))
@@ -77,11 +89,8 @@ def evidence(
     n, p, c = shape.n, shape.p, shape.d + 1
     own = slice(layout.bounds[unit], layout.bounds[unit + 1])
     steps = layout.steps[own]
-    rows, moves, readings = (
-        len(steps),
-        (record.moves, record.slots[1:], n + 0),
-        (y, layout.order[own], np.nan),
-    )
+    rows, moves = len(steps), (record.moves, record.slots[1:], n + 0)
+    readings = y, layout.order[own], np.nan
     pinned = shape.d == 0 or is_pinned(
         shape, stepper.theta, stepper.blocks, steps, moves, readings, record.work
     )
@@ -121,9 +130,9 @@ def evidence(
     if not np.isfinite(logs + squares):
         return OVERFLOW, -np.inf
     for j in range(1, c):
-        if not (pinned and U[j, j] > UNSEEN * total[0, j]):
-            return UNPINNED, -np.inf
         logs -= np.log(U[j, j])
     if shape.d > 0:
-        _centre(shape, record, rows, U)
+        if not (pinned and _solve(shape, U, total, view(record.flat, 0, c, c))):
+            return UNPINNED, -np.inf
+        _centre(shape, record, rows)
     return OK, 0.5 * (logs - squares - (count - shape.d) * np.log(2 * np.pi))

@@ -6,6 +6,7 @@ from pmde._solvers.chain.adjoint import adjoint
 from pmde._solvers.chain.anchors import new_anchors, tabulate, tabulate_reverse
 from pmde._solvers.chain.covariance_filter import covariance_filter
 from pmde._solvers.chain.evidence import evidence
+from pmde._solvers.chain.interrupts import raise_pending, was_interrupted
 from pmde._solvers.chain.record import Record, new_record
 from pmde._solvers.chain.root_adjoint import root_adjoint
 from pmde._solvers.chain.root_filter import root_filter, trail_columns
@@ -46,7 +47,10 @@ def _by_roots(
     if status == OK:
         status, part = evidence(shape, stepper, layout, unit, y, record, np.empty((0, 0)))
     if status == OK:
-        root_adjoint(shape, stepper, layout, unit, sigma, record, trail, gy, gsigma, precision)
+        spare = np.empty((shape.p, 1 + shape.d + 2 * shape.n + shape.p))
+        root_adjoint(
+            shape, stepper, layout, unit, sigma, record, trail, spare, gy, gsigma, precision
+        )
     return status, part
 
 
@@ -121,6 +125,9 @@ def likelihood(
             expand_reverse(shape, stepper)
             collect(stepper.gtheta, slots, own, gvalues)
 
+    if was_interrupted(shape, len(order)):
+        raise_pending()
+        raise AssertionError
     if status[0] == OK and not (np.isfinite(total[0]) and _finite(gvalues) and _finite(gsigma)):
         status[0] = OVERFLOW
     if status[0] != OK:

@@ -7,6 +7,7 @@ depends on the units of time, of the states or of the outputs.
 
 import numpy as np
 
+from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.system import FIRST, FLAT, STEP, Shape
 from pmde._solvers.chain.taylor import fastest_rate
 from pmde._solvers.jit import apart, inner
@@ -109,6 +110,8 @@ def is_pinned(
             unseen[blocks[b, FIRST] + j, left] = 1.0
             left += 1
     for i in range(len(steps)):
+        if is_interrupted(shape, i):
+            break
         if i:
             assign(before, unseen)
             A = at(view(store, places[i], n, columns), 0, 0, n, n)

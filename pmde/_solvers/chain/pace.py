@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pmde._solvers.chain.system import LONGEST_STEP, STEP, Shape
+from pmde._solvers.chain.system import LONGEST_STEP, STEP, Shape, check_stored
 from pmde._solvers.jit import inner, kernel
 
 
@@ -64,6 +64,7 @@ def pace(
     for unit in range(units):
         bounds[unit + 1] += bounds[unit]
         first, end = bounds[unit], bounds[unit + 1]
+        check_stored(shape, end - first)
         if end > first:
             _even_out(times, order[first:end], steps[first:end])
     return bounds, steps, leads

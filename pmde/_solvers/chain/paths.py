@@ -7,17 +7,20 @@ L's diagonal there, so that its entry of z is the state itself.
 import numpy as np
 
 from pmde._solvers.chain.factor import cholesky, cholesky_reverse
+from pmde._solvers.chain.interrupts import is_interrupted, raise_pending, was_interrupted
 from pmde._solvers.chain.record import start_covariance, start_reverse
 from pmde._solvers.chain.steps import discretise, discretise_reverse
 from pmde._solvers.chain.system import (
     ARGUMENTS,
     FIRST,
     FLAT,
+    INTERRUPTED,
     OK,
     OVERFLOW,
     Layout,
     Shape,
     check_sizes,
+    check_stored,
     collect,
     drive,
     unpack,
@@ -62,6 +65,8 @@ def _forward(
     n, k, first = shape.n, shape.k, layout.bounds[unit]
     step, push = local(shape, work, 0, n, 2 * (n + k)), local(shape, work, 5, 2 * k, 1)
     for i in range(first, layout.bounds[unit + 1]):
+        if is_interrupted(shape, i):
+            return INTERRUPTED
         if i <= first + 1 or layout.steps[i] != layout.steps[i - 1]:
             h = -1.0 if i == first else layout.steps[i]
             status = _factorise(shape, stepper, layout.leads, unit, h, work)
@@ -93,6 +98,8 @@ def _reverse(
     gQ, gQA = local(shape, work, 8, n, n), local(shape, work, 9, n, n)
     gm0 = local(shape, work, 10, n, 1)
     for i in range(first, end):
+        if is_interrupted(shape, i):
+            return
         gmove = view(gout, layout.order[i], n, 2 * n + 1)
         gA, gb = at(gstep, 0, 0, n, n), at(gmove, 0, 2 * n, n, 1)
         add(gA, 1.0, gmove)
@@ -132,6 +139,7 @@ def transitions(
     """Return a status with the unit that failed, and ``[A | L | b]`` for each row, or zeros."""
     layout = Layout(order, bounds, steps, leads, inputs)
     check_sizes(values, layout, inputs, inputs)
+    check_stored(shape, len(order))
     stepper, work = new_stepper(shape, blocks, layout), _new_work(shape)
     report, moves = np.zeros(2, np.int64), np.empty((len(order), shape.n * (2 * shape.n + 1)))
     for unit in range(len(bounds) - 1):
@@ -140,7 +148,11 @@ def transitions(
             expand(shape, stepper)
         report[0], report[1] = _forward(shape, stepper, layout, unit, work, moves), unit
         if report[0] != OK:
-            return report, np.zeros(moves.shape)
+            moves = np.zeros(moves.shape)
+            break
+    if was_interrupted(shape, len(order)):
+        raise_pending()
+        raise AssertionError
     return report, moves
 
 
@@ -169,6 +181,9 @@ def transitions_reverse(
         if len(values) > 1 or unit == units - 1:
             expand_reverse(shape, stepper)
             collect(stepper.gtheta, slots, min(unit, len(values) - 1), gvalues)
+    if was_interrupted(shape, len(order)):
+        raise_pending()
+        raise AssertionError
     return (gvalues,)
 
 

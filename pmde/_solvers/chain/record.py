@@ -46,7 +46,7 @@ def new_record(shape: Shape, layout: Layout) -> Record:
     store = np.empty(d + entries * p * (n + 1))
     if _LINUX and store.nbytes > 2**24:  # huge pages, as NumPy asks for, are far cheaper to page in
         _madvise((np.int64(store.ctypes.data) + 4095) & -4096, store.nbytes - 4096, 14)
-    flat, size = np.empty((c, c)), 2 * n + p + c + 2 * shape.k + 1
+    flat, size = np.empty((c, c)), 2 * n + c + 2 * shape.k + 1
     flat[0, 0] = 1.0
     return Record(
         store[:a].reshape((entries, n * c)),
@@ -56,7 +56,7 @@ def new_record(shape: Shape, layout: Layout) -> Record:
         store[b + square : d].reshape((entries, n * n)),
         store[d:].reshape((entries, p * (n + 1))),
         flat,
-        np.empty((21, (size + n) * size)),
+        np.empty((21, (size + n + p) * size)),
     )
 
 

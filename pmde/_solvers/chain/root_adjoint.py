@@ -9,6 +9,7 @@ gives each row of [r | S] wherever that is the more precise.
 import numpy as np
 
 from pmde._solvers.chain.factor import back_substitute, choose_rows, triangulate
+from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.record import Record, start_reverse
 from pmde._solvers.chain.root_filter import trail_columns
 from pmde._solvers.chain.steps import discretise, discretise_reverse
@@ -55,17 +56,21 @@ def root_adjoint(
     sigma: np.ndarray,
     record: Record,
     trail: np.ndarray,
+    innovations: np.ndarray,
     gy: np.ndarray,
     gsigma: np.ndarray,
     precision: np.ndarray,
 ) -> None:
-    """Do the work of `adjoint`, from a trail that tracks both the old and the predicted z."""
+    """Do the work of `adjoint`, from a trail that tracks both the old and the predicted z.
+
+    `innovations` is work space, p × (1 + d + 2n + p).
+    """
     n, p, k, c, work = shape.n, shape.p, shape.k, shape.d + 1, record.work
     # The columns: c for the mean, 2n for the factor, and one for each reading of the current row.
     m = c + 2 * n + p
     both, moved = local(shape, work, 0, 2 * n, m), local(shape, work, 1, 2 * n, m)
     whitened, R = at(both, 0, 0, n, m), at(both, n, 0, n, m)
-    smoothed, innovations = local(shape, work, 2, n, m), local(shape, work, 3, p, m)
+    smoothed = local(shape, work, 2, n, m)
     z, later = local(shape, work, 4, n, c), local(shape, work, 5, n, c)
     u, push = local(shape, work, 6, 1, m), local(shape, work, 7, 2 * k, 1)
     gstep, step = local(shape, work, 8, n, 2 * (n + k)), local(shape, work, 9, n, 2 * (n + k))
@@ -79,6 +84,8 @@ def root_adjoint(
 
     first, last = layout.bounds[unit], layout.bounds[unit + 1] - 1
     for i in range(last, first - 1, -1):
+        if is_interrupted(shape, i):
+            return
         row, entry = layout.order[i], i - first + 1
         gains, residuals = view(record.gains, entry, p, n + 1), view(record.residuals, entry, p, c)
         back, A = view(trail, entry, 2 * n, trail_columns(shape)), view(record.moves, entry, n, n)

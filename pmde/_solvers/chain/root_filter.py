@@ -13,9 +13,10 @@ along. The recorded means hold the rest, and at a unit's last row the whole.
 import numpy as np
 
 from pmde._solvers.chain.factor import cholesky, rotate, triangulate
+from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.record import Record, begin, carry, predict_mean, residual
 from pmde._solvers.chain.steps import discretise
-from pmde._solvers.chain.system import CONTRADICTION, OK, OVERFLOW, Layout, Shape
+from pmde._solvers.chain.system import CONTRADICTION, INTERRUPTED, OK, OVERFLOW, Layout, Shape
 from pmde._solvers.chain.taylor import Stepper
 from pmde._solvers.jit import inline, inner
 from pmde._solvers.small import add, add_product, assign, clear, local, multiply, view
@@ -121,6 +122,8 @@ def _run(
 
     first, current = layout.bounds[unit], np.nan
     for i in range(first, layout.bounds[unit + 1]):
+        if is_interrupted(shape, i):
+            return INTERRUPTED, 0, 0.0
         row, entry = layout.order[i], i - first + 1
         h = -1.0 if i == first else layout.steps[i]
         if h != current:

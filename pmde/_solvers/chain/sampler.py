@@ -10,6 +10,7 @@ import numpy as np
 
 from pmde._solvers.chain.covariance_filter import observe, propagate
 from pmde._solvers.chain.factor import cholesky
+from pmde._solvers.chain.interrupts import raise_pending, was_interrupted
 from pmde._solvers.chain.record import mirror, predict_mean, residual, start_covariance
 from pmde._solvers.chain.steps import discretise
 from pmde._solvers.chain.system import IMPRECISE, OK, Layout, Shape, extent, unpack
@@ -172,4 +173,7 @@ def sample(
                 status[path] = _forward(shape, stepper, layout, unit, data, kept) or _backward(
                     shape, stepper, layout, unit, kept, (places, states, shown), out[path]
                 )
+    if was_interrupted(shape, len(order)):
+        raise_pending()
+        raise AssertionError
     return status, out

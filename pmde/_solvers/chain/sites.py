@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmde._solvers.chain.factor import back_substitute, cholesky, choose_rows
+from pmde._solvers.chain.interrupts import is_interrupted, raise_pending, was_interrupted
 from pmde._solvers.chain.observability import is_pinned
 from pmde._solvers.chain.system import FIRST, FLAT, Shape, collect, theta_columns, unpack
 from pmde._solvers.jit import apart, inline, inner, kernel
@@ -22,6 +23,7 @@ from pmde._solvers.small import add, add_product, assign, clear, local, multiply
 from pmde._solvers.small import window as at
 
 SINGULAR = 1e-13  # a pivot below this share of its terms is rounding error
+CONFOUNDED = 1e12  # variances inflated this much by their correlations have four digits left
 VAGUE = 1e4  # the ratio of a step's variance to what the sites leave, from which I − LK cancels
 
 
@@ -72,18 +74,28 @@ def _inverse_root(shape: Shape, M: np.ndarray, V: np.ndarray) -> float:
     return determinant
 
 
+@inline
+def _is_confounded(n: int, M: np.ndarray, V: np.ndarray) -> bool:
+    """Whether VᵀV = M⁻¹ has lost its digits, which can happen though no one pivot is small."""
+    inflation = 0.0
+    for i in range(n):
+        for j in range(i + 1):
+            inflation += abs(M[j, j]) * V[i, j] ** 2
+    return inflation > CONFOUNDED
+
+
 @apart
 def _refine(shape: Shape, sites: Sites, row: int, proper: np.ndarray, opening: bool) -> None:
     """Restore the digits of a row's trail after a step whose noise swamps the sites.
 
-    K, T, J̃ and h̃ are then small differences. But their products with L are not: with P = `proper`,
-    KL = I − M⁻¹P, TL = LM⁻¹P, LᵀJ̃ = PK and Lᵀh̃ = Pk. Row 7 of `work` holds the roots of J's diagonal.
+    K, T, J̃ and h̃ are then small differences. But their products with L are not: with P =
+    `proper`, KL = I − M⁻¹P, TL = LM⁻¹P, LᵀJ̃ = PK and Lᵀh̃ = Pk.
+
+    Row 7 of `work` holds the roots of J's diagonal.
     """
     n, work = shape.n, sites.work
-    kept, L = (
-        view(sites.trail, row, n, 4 * n + 4),
-        at(view(sites.moves, row, n, 2 * n + 1), 0, n, n, n),
-    )
+    kept = view(sites.trail, row, n, 4 * n + 4)
+    L = at(view(sites.moves, row, n, 2 * n + 1), 0, n, n, n)
     after, K, V = at(kept, 0, 0, n, n), at(kept, 0, n, n, n), at(kept, 0, 2 * n, n, n)
     chosen, inverse = view(work, 8, 1, n), view(work, 9, n, n)
     whitened = at(view(work, 10, n, n + 2), 0, 0, n, n + 2)
@@ -123,6 +135,8 @@ def _eliminate(shape: Shape, sites: Sites, rows: np.ndarray, proper: np.ndarray)
     logs, product = 0.0, 1.0
     for position in range(len(rows) - 1, -1, -1):
         row = rows[position]
+        if is_interrupted(shape, row):
+            return -np.inf
         move = view(sites.moves, row, n, 2 * n + 1)
         A, L = at(move, 0, 0, n, n), at(move, 0, n, n, n)
         for o in range(shape.p):
@@ -140,7 +154,7 @@ def _eliminate(shape: Shape, sites: Sites, rows: np.ndarray, proper: np.ndarray)
             vague |= M[j, j] > VAGUE
             M[j, j] += 1.0 if position else proper[j]
         determinant = _inverse_root(shape, M, V)
-        if not determinant > 0:
+        if not determinant > 0 or (shape.d > 0 and position == 0 and _is_confounded(n, M, V)):
             return -np.inf
         if not 1e-100 < product < 1e100:
             logs, product = logs + np.log(product), 1.0
@@ -201,6 +215,8 @@ def _substitute(
     exponent = 0.0
     for position in range(len(rows)):
         row = rows[position]
+        if is_interrupted(shape, row):
+            return -np.inf
         move, kept = view(sites.moves, row, n, 2 * n + 1), view(sites.trail, row, n, 4 * n + 4)
         A, L = at(move, 0, 0, n, n), at(move, 0, n, n, n)
         after, K, V = at(kept, 0, 0, n, n), at(kept, 0, n, n, n), at(kept, 0, 2 * n, n, n)
@@ -354,6 +370,9 @@ def tilt(
         collect(gtheta, slots, coefficients, gvalues)
         for draw in range(len(normals)):
             _path(shape, sites, own, normals[draw], paths[draw])
+    if was_interrupted(shape, len(order)):
+        raise_pending()
+        raise AssertionError
     if not np.isfinite(total):
         total, paths = -np.inf, np.full(normals.shape, np.nan)
         mean, variance = np.zeros(mean.shape), np.zeros(variance.shape)

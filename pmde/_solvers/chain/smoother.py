@@ -4,9 +4,18 @@ import numpy as np
 
 from pmde._solvers.chain.evidence import evidence
 from pmde._solvers.chain.factor import triangulate
+from pmde._solvers.chain.interrupts import is_interrupted, raise_pending, was_interrupted
 from pmde._solvers.chain.record import Record, new_record
 from pmde._solvers.chain.root_filter import root_filter, trail_columns
-from pmde._solvers.chain.system import ARGUMENTS, OK, Layout, Shape, check_sizes, unpack
+from pmde._solvers.chain.system import (
+    ARGUMENTS,
+    OK,
+    Layout,
+    Shape,
+    check_sizes,
+    check_stored,
+    unpack,
+)
 from pmde._solvers.chain.taylor import expand, new_stepper
 from pmde._solvers.jit import inner, kernel
 from pmde._solvers.small import add_product, assign, clear, local, multiply, view
@@ -25,6 +34,8 @@ def _moments(
     for j in range(n):
         z[j, c + j] = 1.0
     for entry in range(len(rows), 0, -1):
+        if is_interrupted(shape, rows[entry - 1]):
+            return
         state = view(out, rows[entry - 1], n, c + n)
         back = view(trail, entry, n, trail_columns(shape))
         multiply(state, view(record.covariances, entry, n, n), z)
@@ -106,6 +117,7 @@ def smooth(
     n, c, rows = shape.n, shape.d + 1, len(order)
     layout = Layout(order, bounds, steps, leads, inputs)
     check_sizes(values, layout, y, sigma)
+    check_stored(shape, rows * wanted[1])
     stepper, record = new_stepper(shape, blocks, layout), new_record(shape, layout)
     backward = wanted[1] != 0 or len(normals) > 0
     trail = np.empty((len(record.slots) if backward else 0, n * trail_columns(shape)))
@@ -125,9 +137,13 @@ def smooth(
         if status != OK:
             report[0], report[1], report[2], report[3] = status, -np.inf, unit, index
             report[4] = size
-            return report, ahead, moments, np.full(normals.shape, np.nan)
+            paths = np.full(normals.shape, np.nan)
+            break
         if wanted[1]:
             _moments(shape, own, record, trail, moments)
         for draw in range(len(normals)):
             _path(shape, own, record, trail, normals[draw], flat_normals[draw, unit], paths[draw])
+    if was_interrupted(shape, len(order)):
+        raise_pending()
+        raise AssertionError
     return report, ahead, moments, paths

@@ -7,10 +7,12 @@ keep their accuracy. A stationary start is a step of infinite length.
 
 import numpy as np
 
+from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.system import (
     CANCELLED,
     FLAT,
     IMPULSE,
+    INTERRUPTED,
     KIND,
     LONGEST_STEP,
     OK,
@@ -41,8 +43,8 @@ from pmde._solvers.small import window as at
 # can no longer tell it from an undamped one.
 SETTLING = 52
 VANISHED = 1e-30  # a size of A that is below rounding, even for a root repeated 16 times
-# Squaring A leaves about five digits if its terms, times the states, exceed its modes by this much.
-HUMP = 3e10
+# Doubling leaves five digits if A²'s terms, times the order squared, exceed its modes this much.
+HUMP = 2e9
 
 
 @inline
@@ -53,7 +55,8 @@ def _cancels(A: np.ndarray, w: int) -> bool:
         trace += A[i, i]
         for j in range(w):
             terms, squares = terms + abs(A[i, j] * A[j, i]), squares + A[i, j] * A[j, i]
-    return terms * w > HUMP and terms * w**3 > HUMP * max(trace**2, w * abs(squares))
+    terms *= min(w * w, 1000)
+    return terms > HUMP and terms * w * w > HUMP * max(trace**2, w * abs(squares))
 
 
 @inline
@@ -114,6 +117,8 @@ def advance(
         level += 1
         if not single and _cancels(now, w):
             return CANCELLED
+        if is_interrupted(shape, doublings):
+            return INTERRUPTED
         if shape.hold != STEP:
             for i in range(w):
                 excess[0, i] *= 2.0 + excess[0, i]
@@ -150,6 +155,8 @@ def retreat(shape: Shape, stepper: Stepper, b: int, tape: int, g: np.ndarray) ->
     gmoved = local(shape, stepper.work, 1, w, columns)
     glater = local(shape, stepper.work, 2, w, columns)
     for level in range(tape * LEVELS + stepper.depth[tape] - 1, tape * LEVELS - 1, -1):
+        if is_interrupted(shape, level - tape * LEVELS):
+            return
         single = shape.hold == STEP and stepper.single[level] != 0
         earlier = view(stepper.tape, level, w, columns)
         A = at(view(stepper.series, first, w, columns) if single else earlier, 0, 0, w, w)

@@ -27,10 +27,15 @@ FIRST, SIZE, FLAT, KIND = range(4)
 GIVEN, STATIONARY, WHITE = range(3)
 
 # What a kernel reports.
-OK, UNSTABLE, OVERFLOW, UNPINNED, CONTRADICTION, IMPRECISE, CANCELLED = range(7)
+OK, UNSTABLE, OVERFLOW, UNPINNED, CONTRADICTION, IMPRECISE, CANCELLED, INTERRUPTED = range(8)
 
 LONGEST_STEP = 2.0**53  # in discrete time; floating point cannot count further
-MOST_STORED = 500_000_000  # rows × states², for one unit
+MOST_STATES = 1000
+MOST_STORED = 10**9  # rows × states² that are held at once
+_TOO_MUCH = (
+    f"X has too many rows for this many states: rows × states² may come to {MOST_STORED:,}. Use "
+    "fewer rows at a time, or fewer states, such as a season's first few harmonics."
+)
 
 #: The array arguments that every chain kernel starts with: values, slots, blocks and a `Layout`.
 ARGUMENTS = "f2 i1 i2 i1 i1 f1 f2 f2"
@@ -115,6 +120,13 @@ def drive(shape: Shape, layout: Layout, i: int, opening: bool, out: np.ndarray) 
             if layout.steps[i] == 0:
                 level = 0.0  # rows at one time share one impulse
         out[j, 0], out[shape.k + j, 0] = level, change
+
+
+@inner
+def check_stored(shape: Shape, rows: int) -> None:
+    """Refuse to hold matrices for more rows than any memory would take."""
+    if rows * shape.n**2 > MOST_STORED:
+        raise ValueError(_TOO_MUCH)
 
 
 @inner

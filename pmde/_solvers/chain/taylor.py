@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.system import (
     IMPULSE,
     KIND,
-    MOST_STORED,
     SIZE,
     STEP,
     WHITE,
@@ -88,9 +88,6 @@ def survey(layout: Layout, first: int, end: int) -> Survey:
 def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
     """Allocate a `Stepper` for any unit of `layout`."""
     count, w = shape.blocks + 0, 0
-    for unit in range(len(layout.bounds) - 1):  # `pm.set_data` may have brought more rows
-        if (layout.bounds[unit + 1] - layout.bounds[unit]) * shape.n**2 > MOST_STORED:
-            raise ValueError("X has too many rows for this many states. Split it into units.")
     steps = survey(layout, np.int64(0), len(layout.steps))
     longest = steps.longest
     for b in range(count):
@@ -200,6 +197,8 @@ def expand(shape: Shape, stepper: Stepper) -> None:
         following = local(shape, stepper.work, 1, w, 2 * (w + k))
         scaled = local(shape, stepper.work, 2, w, w)
         for j in range(terms(shape, w, 1.0)):
+            if is_interrupted(shape, j):
+                break
             assign(view(stepper.series, b * stepper.stride + j, w, 2 * (w + k)), term)
             assign(scaled, F)
             rescale(scaled, base / (j + 2))  # not the product, which the next term waits for
@@ -222,6 +221,8 @@ def expand_reverse(shape: Shape, stepper: Stepper) -> None:
         clear(later)
         clear(gF)
         for j in range(terms(shape, w, 1.0) - 1, -1, -1):
+            if is_interrupted(shape, j):
+                break
             row = b * stepper.stride + j
             add_product(gF, base / (j + 2), later, view(stepper.series, row, w, columns).T)
             assign(g, view(stepper.gseries, row, w, columns))
