@@ -29,7 +29,7 @@ def companion(factors, noise):
 
 @dataclass
 class Exact:
-    """dx = Fx dt + G dW, read as Cx. Its first `flat` states are diffuse, unless `scale` is given."""
+    """dx = Fx dt + G dW, read as Cx. Its first `flat` states are diffuse if `scale` is None."""
 
     F: np.ndarray
     G: np.ndarray

@@ -7,11 +7,13 @@ import numpy as np
 import pymc as pm
 import pytest
 from oracle import assert_close
+from test_interrupts import press  # noqa: F401
 
-from pmde import ODE, SDE, D, StateSpace
+from pmde import SDE, StateSpace
 from pmde._solvers.chain.likelihood import likelihood
 from pmde._solvers.chain.paths import transitions
 from pmde._solvers.chain.smoother import smooth
+from pmde._solvers.chain.system import INTERRUPTED, OK
 
 
 def season(period, **options):
@@ -62,31 +64,24 @@ def test_many_states_match_the_closed_form(kind):
     assert_close(process.condition(t, y, 1).log_marginal_likelihood(), expected)
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
 @pytest.mark.parametrize("kernel", [likelihood, smooth, transitions])
-def test_a_signal_stops_a_long_call(kernel):
-    """The handler runs five times, which it could not if it had to wait for the call's end."""
-    t, calls = np.cumsum(np.random.default_rng(0).uniform(1, 9, 50_000)), []
-    fit = ODE((D + 1) ** 20, 1).condition(t, np.sin(t), 1)._fit
+def test_ctrl_c_stops_a_long_call(press, kernel):  # noqa: F811
+    def raise_once(*_):  # so that the kernel's status can be seen
+        signal.signal(signal.SIGINT, lambda *_: None)
+        raise KeyboardInterrupt
+
+    t = np.arange(2000.0)
+    fit = SDE(-np.eye(20), 1, C=np.ones(20)).condition(t, np.sin(t), 1)._fit
     system, readings = fit.problem.system, (np.sin(t)[:, None], np.ones((1, 1)))
     rest = {
         likelihood: (*readings, [0]),
         smooth: (*readings, [0, 0], np.empty((0, len(t), 20)), np.empty((0, 1, 0))),
         transitions: (),
     }[kernel]
-    arguments = *system.arguments(fit.problem.layout()), *rest
-    kernel.build(system.shape)
-
-    def handler(*_):
-        calls.append(None)
-        if len(calls) == 5:
-            raise TimeoutError
-
-    before = signal.signal(signal.SIGVTALRM, handler)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02, 0.02)
-    try:
-        with pytest.raises(TimeoutError):
-            kernel(system.shape, *arguments)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, before)
+    arguments = system.shape, *system.arguments(fit.problem.layout()), *rest
+    assert kernel(*arguments)[0][0] == OK
+    press(kernel, system.shape, raise_once)
+    assert kernel(*arguments)[0][0] == INTERRUPTED
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        kernel(*arguments)

@@ -1,6 +1,6 @@
 """What the solver in time reports, in words for users."""
 
-from pmde._solvers.chain.system import CANCELLED, CONTRADICTION, UNPINNED, UNSTABLE
+from pmde._solvers.chain.system import CANCELLED, CONTRADICTION, INTERRUPTED, UNPINNED, UNSTABLE
 
 
 def explain(status: int, whose: str, flat: int, reading: str) -> str:
@@ -17,6 +17,7 @@ def explain(status: int, whose: str, flat: int, reading: str) -> str:
         CANCELLED: f"A step of the equation is a small difference of huge terms{whose}, and has "
         "lost its digits: the order is too high, or a gap too long for these states. Lower the "
         "order, or write A as a triangular chain of factors of first and second order.",
+        INTERRUPTED: "The solver was stopped by Ctrl-C. Run it again.",
     }.get(
         int(status),
         f"The state or its variance leaves the range of floating point{whose}. Check the "

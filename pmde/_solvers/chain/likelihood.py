@@ -6,13 +6,14 @@ from pmde._solvers.chain.adjoint import adjoint
 from pmde._solvers.chain.anchors import new_anchors, tabulate, tabulate_reverse
 from pmde._solvers.chain.covariance_filter import covariance_filter
 from pmde._solvers.chain.evidence import evidence
-from pmde._solvers.chain.interrupts import raise_pending, was_interrupted
+from pmde._solvers.chain.interrupts import was_interrupted
 from pmde._solvers.chain.record import Record, new_record
 from pmde._solvers.chain.root_adjoint import root_adjoint
 from pmde._solvers.chain.root_filter import root_filter, trail_columns
 from pmde._solvers.chain.system import (
     ARGUMENTS,
     IMPRECISE,
+    INTERRUPTED,
     OK,
     OVERFLOW,
     Layout,
@@ -126,8 +127,7 @@ def likelihood(
             collect(stepper.gtheta, slots, own, gvalues)
 
     if was_interrupted(shape, len(order)):
-        raise_pending()
-        raise AssertionError
+        status[0] = INTERRUPTED
     if status[0] == OK and not (np.isfinite(total[0]) and _finite(gvalues) and _finite(gsigma)):
         status[0] = OVERFLOW
     if status[0] != OK:

@@ -7,7 +7,7 @@ L's diagonal there, so that its entry of z is the state itself.
 import numpy as np
 
 from pmde._solvers.chain.factor import cholesky, cholesky_reverse
-from pmde._solvers.chain.interrupts import is_interrupted, raise_pending, was_interrupted
+from pmde._solvers.chain.interrupts import is_interrupted, was_interrupted
 from pmde._solvers.chain.record import start_covariance, start_reverse
 from pmde._solvers.chain.steps import discretise, discretise_reverse
 from pmde._solvers.chain.system import (
@@ -151,8 +151,7 @@ def transitions(
             moves = np.zeros(moves.shape)
             break
     if was_interrupted(shape, len(order)):
-        raise_pending()
-        raise AssertionError
+        report[0], moves = INTERRUPTED, np.zeros(moves.shape)
     return report, moves
 
 
@@ -182,8 +181,7 @@ def transitions_reverse(
             expand_reverse(shape, stepper)
             collect(stepper.gtheta, slots, min(unit, len(values) - 1), gvalues)
     if was_interrupted(shape, len(order)):
-        raise_pending()
-        raise AssertionError
+        gvalues = np.full(values.shape, np.nan)
     return (gvalues,)
 
 

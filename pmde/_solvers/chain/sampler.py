@@ -10,10 +10,10 @@ import numpy as np
 
 from pmde._solvers.chain.covariance_filter import observe, propagate
 from pmde._solvers.chain.factor import cholesky
-from pmde._solvers.chain.interrupts import raise_pending, was_interrupted
+from pmde._solvers.chain.interrupts import was_interrupted
 from pmde._solvers.chain.record import mirror, predict_mean, residual, start_covariance
 from pmde._solvers.chain.steps import discretise
-from pmde._solvers.chain.system import IMPRECISE, OK, Layout, Shape, extent, unpack
+from pmde._solvers.chain.system import IMPRECISE, INTERRUPTED, OK, Layout, Shape, extent, unpack
 from pmde._solvers.chain.taylor import Stepper, expand, new_stepper
 from pmde._solvers.jit import apart, kernel
 from pmde._solvers.small import add, add_product, assign, clear, local, multiply, natural, view
@@ -174,6 +174,5 @@ def sample(
                     shape, stepper, layout, unit, kept, (places, states, shown), out[path]
                 )
     if was_interrupted(shape, len(order)):
-        raise_pending()
-        raise AssertionError
+        status = np.full(len(values), INTERRUPTED, np.int64)
     return status, out

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmde._solvers.chain.factor import back_substitute, cholesky, choose_rows
-from pmde._solvers.chain.interrupts import is_interrupted, raise_pending, was_interrupted
+from pmde._solvers.chain.interrupts import is_interrupted, was_interrupted
 from pmde._solvers.chain.observability import is_pinned
 from pmde._solvers.chain.system import FIRST, FLAT, Shape, collect, theta_columns, unpack
 from pmde._solvers.jit import apart, inline, inner, kernel
@@ -370,10 +370,7 @@ def tilt(
         collect(gtheta, slots, coefficients, gvalues)
         for draw in range(len(normals)):
             _path(shape, sites, own, normals[draw], paths[draw])
-    if was_interrupted(shape, len(order)):
-        raise_pending()
-        raise AssertionError
-    if not np.isfinite(total):
+    if was_interrupted(shape, len(order)) or not np.isfinite(total):
         total, paths = -np.inf, np.full(normals.shape, np.nan)
         mean, variance = np.zeros(mean.shape), np.zeros(variance.shape)
         gvalues, gmoves = np.zeros(values.shape), np.zeros(gmoves.shape)

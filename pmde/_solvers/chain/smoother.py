@@ -4,11 +4,12 @@ import numpy as np
 
 from pmde._solvers.chain.evidence import evidence
 from pmde._solvers.chain.factor import triangulate
-from pmde._solvers.chain.interrupts import is_interrupted, raise_pending, was_interrupted
+from pmde._solvers.chain.interrupts import is_interrupted, was_interrupted
 from pmde._solvers.chain.record import Record, new_record
 from pmde._solvers.chain.root_filter import root_filter, trail_columns
 from pmde._solvers.chain.system import (
     ARGUMENTS,
+    INTERRUPTED,
     OK,
     Layout,
     Shape,
@@ -144,6 +145,5 @@ def smooth(
         for draw in range(len(normals)):
             _path(shape, own, record, trail, normals[draw], flat_normals[draw, unit], paths[draw])
     if was_interrupted(shape, len(order)):
-        raise_pending()
-        raise AssertionError
+        report[0], report[1], paths = INTERRUPTED, -np.inf, np.full(normals.shape, np.nan)
     return report, ahead, moments, paths
