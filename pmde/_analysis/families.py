@@ -1,36 +1,50 @@
 """Matérn, oscillator and spline processes in their usual parameters."""
 
 from math import gamma, pi
-from typing import Any
 
-import pandas as pd
+import numpy as np
+from scipy import special
 
 from pmde._equations.domains import Domain, Grid
 from pmde._equations.operators import D, gradient, hessian, laplacian
 from pmde._fields.field import Field
 from pmde._inputs.arrays import is_symbolic, where
-from pmde._inputs.values import read_value
+from pmde._inputs.limits import MOST_ORDER, check_size
+from pmde._inputs.messages import warn
+from pmde._inputs.types import Data
+from pmde._inputs.values import Value, combine, read_value
 from pmde._processes.linear import ODE
 
 
-def _read(**named: Any) -> list[Any]:
-    """The parameters, ready for arithmetic. A Series keeps its labels."""
+def _read(domain: Domain | None = None, **named: Data) -> list[Value]:
+    """The parameters, which must be positive."""
     values = [read_value(name, raw) for name, raw in named.items()]
     for value in values:
         if not is_symbolic(value.data):
             bad = value.data < 0 if value.name == "amplitude" else value.data <= 0
             if bad.any():
                 raise ValueError(f"{value.name} is not positive{where(bad)}. Check its value.")
-    labelled = [value for value in values if value.labels is not None and value.ndim == 1]
-    if labelled and any(v not in labelled and (v.ndim or is_symbolic(v.data)) for v in values):
-        raise TypeError(
-            f"{labelled[0].name} has labels, which cannot be matched with a variable or a plain "
-            "array here. Pass its values in the order of the units or the nodes."
+    return values if domain is None else [value.over(domain._axes).bare() for value in values]
+
+
+def _check_resolution(length_scale: Value, nu: float, grid: Grid) -> None:
+    """Warn if the cells are too coarse for the field to have the sd that was asked for."""
+    if is_symbolic(length_scale.data):
+        return
+    # The variance is a gamma mixture of heat kernels, on the lattice as in the continuum.
+    shortest = length_scale.data.min()
+    times = special.gammaincinv(nu, (np.arange(400) + 0.5) / 400) * shortest**2 / (2 * nu)
+    cells = np.minimum(2 * times[:, None] / np.square(grid._steps), 1e6)
+    ratio = np.mean(np.prod(np.sqrt(2 * pi * cells) * special.i0e(cells), axis=1)) ** 0.5
+    if abs(ratio - 1) > 0.15:
+        warn(
+            f"length_scale is {shortest:.3g}, and the cells are up to {max(map(abs, grid._steps)):.3g} "
+            f"wide, so the field's sd is {ratio:.2f} of amplitude. Use cells under a third of "
+            "length_scale; for variation that the grid cannot resolve, use sigma."
         )
-    return [pd.Series(v.data, v.labels) if v in labelled else v.data[()] for v in values]
 
 
-def _axes(domain: Any) -> int:
+def _axes(domain: Domain) -> int:
     if not isinstance(domain, Grid):
         raise TypeError(
             f"domain is a {type(domain).__name__}, but a length scale needs a Grid. On a graph, "
@@ -40,11 +54,11 @@ def _axes(domain: Any) -> int:
 
 
 def matern(
-    amplitude: Any,
-    length_scale: Any,
+    amplitude: Data,
+    length_scale: Data,
     nu: float | None = None,
     domain: Domain | None = None,
-    **options: Any,
+    **options: object,
 ) -> ODE | Field:
     """The Matérn process with standard deviation `amplitude`, and `length_scale` as in `pm.gp`.
 
@@ -74,33 +88,40 @@ def matern(
             f"nu is {nu}, but only a positive number with nu + {d / 2:g} whole has a sparse "
             f"precision. Use {1 - d % 2 / 2:g}, {2 - d % 2 / 2:g} and so on."
         )
-    amplitude, length_scale = _read(amplitude=amplitude, length_scale=length_scale)
-    order, kappa = round(nu + d / 2), (2 * nu) ** 0.5 / length_scale
-    noise = amplitude * kappa**nu * (gamma(order) / gamma(nu) * (4 * pi) ** (d / 2)) ** 0.5
+    check_size("nu", nu + d / 2, "orders", MOST_ORDER, "Use a smaller nu.")
+    amplitude, length_scale = _read(domain, amplitude=amplitude, length_scale=length_scale)
+    order, kappa = (
+        round(nu + d / 2),
+        combine("length_scale", lambda x: (2 * nu) ** 0.5 / x, length_scale),
+    )
+    factor = (gamma(order) / gamma(nu) * (4 * pi) ** (d / 2)) ** 0.5
+    noise = combine("noise", lambda a, k: a * k**nu * factor, amplitude, kappa)
     if domain is None:
         return ODE((D + kappa) ** order, noise, **options)
-    even = (kappa**2 - laplacian) ** (order // 2)
+    _check_resolution(length_scale, nu, domain)
+    even = (combine("length_scale", lambda k: k**2, kappa) - laplacian) ** (order // 2)
     return Field([kappa * even, gradient * even] if order % 2 else even, domain, noise, **options)
 
 
-def oscillator(amplitude: Any, period: Any, quality: Any, **options: Any) -> ODE:
+def oscillator(amplitude: Data, period: Data, quality: Data, **options: object) -> ODE:
     """The `ODE` of D² + (ω/quality)·D + ω², with ω = 2π/period and standard deviation `amplitude`.
 
     `period` is the undamped one. A swing dies to 1/e in quality/π periods, and ``quality=0.5`` is
     critical damping. `options` go to `ODE`.
     """
     amplitude, period, quality = _read(amplitude=amplitude, period=period, quality=quality)
-    omega = 2 * pi / period
-    noise = amplitude * (2 * omega**3 / quality) ** 0.5
-    return ODE(D**2 + omega / quality * D + omega**2, noise, **options)
+    omega = combine("period", lambda x: 2 * pi / x, period)
+    damping = combine("quality", lambda w, q: w / q, omega, quality)
+    noise = combine("noise", lambda a, w, q: a * (2 * w**3 / q) ** 0.5, amplitude, omega, quality)
+    return ODE(D**2 + damping * D + combine("period", lambda w: w**2, omega), noise, **options)
 
 
 def spline(
-    amplitude: Any = 1,
-    length_scale: Any = 1,
+    amplitude: Data = 1,
+    length_scale: Data = 1,
     order: int = 2,
     domain: Domain | None = None,
-    **options: Any,
+    **options: object,
 ) -> ODE | Field:
     """The smoothing spline's prior: derivatives of `order` are white noise, and lower ones flat.
 
@@ -114,8 +135,8 @@ def spline(
         raise ValueError(
             f"order is {order!r}. Give a whole number from 1; on several axes, 1 or 2."
         )
-    amplitude, length_scale = _read(amplitude=amplitude, length_scale=length_scale)
-    noise = amplitude / length_scale ** (order - d / 2)
+    amplitude, length_scale = _read(domain, amplitude=amplitude, length_scale=length_scale)
+    noise = combine("noise", lambda a, x: a / x ** (order - d / 2), amplitude, length_scale)
     if domain is None:
         return ODE(D**order, noise, **options)
     return Field({1: gradient, 2: hessian}.get(order, D**order), domain, noise, **options)

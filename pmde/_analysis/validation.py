@@ -189,7 +189,7 @@ def validate(
     if not isinstance(draws, Integral) or draws < 1 or not tolerance > 0:
         raise ValueError("draws must be a whole number from 1 up, and tolerance positive.")
     source, paths = Draws(idata), _find_paths(paths, idata)
-    query: Any = posterior._query(at, False, None, False, 0, inputs, unit)
+    query: Any = posterior._query(at, False, None, False, 0, inputs, unit, None)
     checked = _spread(source.size, draws)
     index = checked if paths is None else np.union1d(checked, _spread(source.size, MIXED_DRAWS))
     if isinstance(posterior, TimePosterior):

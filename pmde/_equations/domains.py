@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping
 from functools import reduce
-from typing import Any, NamedTuple
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pmde._inputs.arrays import current, list_rows, read_column, read_matrix, to_floats
-from pmde._inputs.values import Value
+from pmde._inputs.arrays import as_pandas, current, list_rows, read_column, read_matrix, to_floats
+from pmde._inputs.axes import Axis, Coordinate, RowAxis
+from pmde._inputs.limits import MOST_NODES, check_size
+from pmde._inputs.types import Data, Matrix
+from pmde._inputs.values import axes_of, read_value
 
 BOUNDARIES = ("neumann", "periodic", "dirichlet", "free")
 
@@ -33,17 +38,42 @@ _STENCILS: dict[str, tuple[int, dict[int, float]]] = {
 }
 
 
-def _steps(name: str, centres: np.ndarray) -> float:
+def _rounding(centres: np.ndarray, step: float) -> float:
+    """How far storing has moved numbers that are float32, or that have few decimals."""
+    errors = [0.0]
+    if (centres == centres.astype(np.float32)).all():
+        errors.append(2 * float(np.spacing(np.float32(abs(centres).max()))))
+    for decimals in range(0 if len(centres) >= 8 else 2, 9):
+        if (abs(centres - centres.round(decimals)) <= max(*errors, 1e-9 * abs(step))).all():
+            errors.append(max(errors) + 10.0**-decimals)
+            break
+    return max(errors)
+
+
+def _read_axis(name: str, centres: np.ndarray, periodic: bool) -> Coordinate:
     if centres.ndim != 1 or len(centres) < 2:
         raise ValueError(f"Axis {name!r} must be a vector of two or more cell centres.")
-    step = (centres[-1] - centres[0]) / (len(centres) - 1)
-    uneven = np.abs(centres - centres[0] - step * np.arange(len(centres))) > 1e-3 * abs(step)
-    if step == 0 or uneven.any():
+    cells, first = np.arange(len(centres)), centres[0]
+    step = (centres[-1] - first) / (len(centres) - 1)
+    errors = abs(centres - first - step * cells)
+    uneven = errors > 1e-3 * abs(step)
+    if uneven.any() and errors.max() <= min(_rounding(centres, step), abs(step) / 5):
+        step, first = np.polyfit(cells, centres, 1)
+    elif step == 0 or uneven.any():
         raise ValueError(
             f"Axis {name!r} is not evenly spaced{f' in {list_rows(uneven)}' * bool(step)}. Use "
             "np.linspace; the data need not lie on the grid."
         )
-    return float(step)
+    return Coordinate(
+        len(centres),
+        pd.Index(centres),
+        name,
+        f"grid's axis {name!r}",
+        first=float(first),
+        step=float(step),
+        slack=errors.max() / abs(step),
+        periodic=periodic,
+    )
 
 
 class Grid:
@@ -59,7 +89,7 @@ class Grid:
     """
 
     def __init__(
-        self, axes: Mapping[str, Any], boundary: str | Mapping[str, str] = "neumann"
+        self, axes: Mapping[str, Data], boundary: str | Mapping[str, str] = "neumann"
     ) -> None:
         if not isinstance(axes, Mapping) or not 1 <= len(axes) <= 3:
             raise ValueError(
@@ -71,9 +101,14 @@ class Grid:
                 f"boundary must be one of {BOUNDARIES}, or a dict of them for the axes "
                 f"{list(axes)}, not {boundary!r}."
             )
+        cells = prod(len(x) if isinstance(x, range) else np.size(x) for x in axes.values())
+        check_size("axes", cells, "cells", MOST_NODES, "Use wider cells, or a smaller region.")
         self._coords = {name: to_floats(f"Axis {name!r}", x) for name, x in axes.items()}
-        self._steps = [_steps(name, x) for name, x in self._coords.items()]
         self._boundaries = [by_axis.get(name, "neumann") for name in axes]
+        self._axes = tuple(
+            _read_axis(name, x, by_axis.get(name) == "periodic") for name, x in self._coords.items()
+        )
+        self._steps = [axis.step for axis in self._axes]
         self._volume = abs(float(np.prod(self._steps)))
 
     @property
@@ -89,7 +124,7 @@ class Grid:
     def __repr__(self) -> str:
         return f"<Grid {dict(zip(self._coords, self.shape, strict=True))}>"
 
-    def _identity(self) -> list[Any]:
+    def _identity(self) -> list[object]:
         return [[(name, x.tolist()) for name, x in self._coords.items()], self._boundaries]
 
     def _fold(self, axis: int, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -137,26 +172,36 @@ class Grid:
         values = np.sum([weight * shift[k] for k, weight in weights.items()], axis=0)
         return self._along(axis, values / self._steps[axis] ** order)
 
-    def _locate(self, name: str, X: Any) -> tuple[sparse.csr_array, dict[str, Any]]:
-        """The matrix that interpolates to points, and their coordinates."""
+    def _columns(self, name: str, X: Data) -> Data:
+        """X with its columns in the order of the axes, if it names them."""
         axes = list(self._coords)
-        if isinstance(X, Mapping):
-            X = pd.DataFrame({key: np.atleast_1d(x) for key, x in X.items()})
+        if isinstance(X, Mapping) and not isinstance(X, xr.Dataset):
+            X = {key: np.atleast_1d(x) for key, x in X.items()}
+        X = as_pandas(X)
         if isinstance(X, pd.DataFrame) and (named := [a for a in axes if a in X.columns]):
             if named != axes:
                 raise ValueError(
                     f"{name} has the columns {named} of the axes {axes}. Name them all."
                 )
-            X = X[axes]
-        points = np.atleast_1d(to_floats(name, current(name, X)))
+            return X[axes]
+        if not any(axis.is_labelled for axis in axes_of(X)):
+            return X
+        value, columns = read_value(name, X), Axis(len(axes), pd.Index(axes), what="grid's axes")
+        usual = [0, 1] if value.ndim == 2 else [int(len(axes) > 1)]
+        return value.arrange([Axis(), columns], usual)[0].data
+
+    def _locate(self, name: str, X: Data) -> tuple[sparse.csr_array, dict[str, np.ndarray]]:
+        """The matrix that interpolates to points, and their coordinates."""
+        axes = list(self._coords)
+        points = np.atleast_1d(to_floats(name, current(name, self._columns(name, X))))
         points = points[:, None] if points.ndim == len(axes) == 1 else np.atleast_2d(points)
         if points.shape[1:] != (len(axes),) or len(points) == 0:
             raise ValueError(
                 f"{name} has shape {points.shape}, but needs rows with one column for each of "
                 f"{axes}."
             )
-        first = np.array([x[0] for x in self._coords.values()])
-        cells = (points - first) / self._steps
+        first = np.array([axis.first for axis in self._axes])
+        cells = np.column_stack([a.places(x) for a, x in zip(self._axes, points.T, strict=True)])
         outside = (cells < -0.5 - 1e-9) | (cells > np.array(self.shape) - 0.5 + 1e-9)
         if outside.any():
             corners = np.array([np.zeros(len(axes)), self.shape]) - 0.5
@@ -169,7 +214,6 @@ class Grid:
                 f"{points[outside.any(axis=1)][0].tolist()}; the grid spans {extent}. Check the "
                 "units, or widen the grid."
             )
-        cells = np.where(np.abs(cells - np.rint(cells)) < 1e-9, np.rint(cells), cells)
         left = np.floor(cells).astype(int)
         for axis in np.flatnonzero(np.array(self._boundaries) == "free"):
             left[:, axis] = left[:, axis].clip(0, self.shape[axis] - 2)
@@ -198,16 +242,22 @@ class Graph:
 
     _volume = 1.0
 
-    def __init__(self, adjacency: Any) -> None:
-        nodes = None
+    def __init__(self, adjacency: Matrix) -> None:
+        nodes, aliases = None, ()
         if hasattr(adjacency, "is_directed"):
             import networkx
 
             nodes = pd.Index(list(adjacency), tupleize_cols=False)
             adjacency = networkx.to_scipy_sparse_array(adjacency)
-        elif isinstance(adjacency, pd.DataFrame):
-            nodes = adjacency.index
-            adjacency = adjacency[nodes] if set(adjacency.columns) == set(nodes) else adjacency
+        elif len(axes := axes_of(adjacency)) == 2:
+            order = Axis(labels=axes[0].labels, what="rows").match("adjacency", axes[1])
+            if isinstance(adjacency, pd.DataFrame):
+                nodes = adjacency.index
+            elif axes[0].labels is not None:
+                aliases = (axes[0].labels,)
+            adjacency = read_matrix("adjacency", adjacency)[
+                :, slice(None) if order is None else order
+            ]
         W = read_matrix("adjacency", adjacency)
         if W.shape[0] != W.shape[1] or (W.data < 0).any():
             raise ValueError(f"adjacency must be square with no negative weights; it is {W.shape}.")
@@ -217,14 +267,24 @@ class Graph:
                 "Graph.from_edges, which takes each edge in one direction or in both."
             )
         self._edges = sparse.triu(W, 1, format="csr").tocoo()
-        self._coords = {"node": pd.RangeIndex(W.shape[0]) if nodes is None else nodes}
+        check_size("adjacency", W.shape[0], "nodes", MOST_NODES, "Use a smaller graph.")
+        self._name_nodes(pd.RangeIndex(W.shape[0]) if nodes is None else nodes, aliases)
+
+    def _name_nodes(self, nodes: pd.Index, aliases: tuple[pd.Index, ...] = ()) -> None:
+        self._coords = {"node": nodes}
+        self._axes = (Axis(len(nodes), nodes, what="graph's nodes", aliases=aliases),)
 
     @classmethod
-    def from_edges(cls, i: Any, j: Any, weights: Any = None, nodes: Any = None) -> "Graph":
+    def from_edges(
+        cls, i: Data, j: Data, weights: Data | None = None, nodes: Data | None = None
+    ) -> "Graph":
         """The graph with an edge between the labels ``i[k]`` and ``j[k]``, listed once or more.
 
         The nodes come in the order of `nodes`, which may hold lone ones too, or else sorted.
         """
+        rows = RowAxis(np.size(i))
+        for name, raw in {"i": i, "j": j, "weights": weights}.items():
+            rows.note(name, axes_of(raw))
         i, j = read_column("i", i), read_column("j", j)
         weights = to_floats("weights", 1 if weights is None else weights)
         if len(i) != len(j) or weights.size not in (1, len(i)):
@@ -248,7 +308,7 @@ class Graph:
             )
         W = sparse.csr_array((weights[first], tuple(ends[:, first])), (len(labels),) * 2)
         graph = cls(W + W.T)
-        graph._coords = {"node": labels}
+        graph._name_nodes(labels)
         return graph
 
     @property
@@ -269,7 +329,7 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph of {self.size} nodes and {self._edges.nnz} edges>"
 
-    def _identity(self) -> list[Any]:
+    def _identity(self) -> list[object]:
         return [
             x.tolist() for x in (self.nodes, self._edges.row, self._edges.col, self._edges.data)
         ]
@@ -285,7 +345,7 @@ class Graph:
     def _components(self) -> np.ndarray:
         return connected_components(self._edges, directed=False)[1]
 
-    def _locate(self, name: str, X: Any) -> tuple[sparse.csr_array, dict[str, Any]]:
+    def _locate(self, name: str, X: Data) -> tuple[sparse.csr_array, dict[str, np.ndarray]]:
         """The matrix that picks nodes, and their labels."""
         labels = read_column(name, pd.Index(X, tupleize_cols=False) if isinstance(X, list) else X)
         where = np.arange(len(labels)), _positions(name, labels, self.nodes)
@@ -304,19 +364,3 @@ def _positions(name: str, labels: pd.Index, nodes: pd.Index) -> np.ndarray:
 
 
 Domain = Grid | Graph
-
-
-def check_order(value: Value, domain: Domain) -> None:
-    """Refuse values over the nodes whose own labels put them in another order."""
-    axes, labels = tuple(domain._coords), value.labels
-    if set(value.dims) == set(axes) and value.dims != axes:
-        raise ValueError(
-            f"{value.name} has the axes {value.dims}. Transpose it to the grid's {axes}."
-        )
-    if not isinstance(domain, Graph) or labels is None or labels.equals(domain.nodes):
-        return
-    if len(labels) == domain.size and labels.isin(domain.nodes).all():
-        raise ValueError(
-            f"{value.name} is indexed by the graph's nodes in another order. Use "
-            ".loc[graph.nodes] to put it in theirs, or .to_numpy() if it is in order."
-        )

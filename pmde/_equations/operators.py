@@ -1,14 +1,20 @@
 """The algebra of linear operators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import cache, wraps
 from numbers import Integral
-from typing import Any
 
+import xarray as xr
+from pytensor.xtensor.type import XTensorVariable
 from scipy import sparse
 
 from pmde._inputs.arrays import is_symbolic, read_matrix
-from pmde._inputs.values import Value, read_value
+from pmde._inputs.axes import Axis, node_order
+from pmde._inputs.limits import MOST_ORDER, check_size
+from pmde._inputs.types import Data, Matrix, Tensor
+from pmde._inputs.values import Value, axes_of, read_value
 
 
 class Expression:
@@ -22,10 +28,13 @@ class Expression:
     __array_ufunc__ = None
     __pandas_priority__ = 5000
 
-    def __add__(self, other: Any) -> "Expression":
+    #: The most operators other than coefficients in any one of its products.
+    _order = 1
+
+    def __add__(self, other: "Expression | Data") -> "Expression":
         return Sum(self, as_operator(other))
 
-    def __radd__(self, other: Any) -> "Expression":
+    def __radd__(self, other: "Expression | Data") -> "Expression":
         return Sum(as_operator(other), self)
 
     def __neg__(self) -> "Expression":
@@ -34,19 +43,19 @@ class Expression:
     def __pos__(self) -> "Expression":
         return self
 
-    def __sub__(self, other: Any) -> "Expression":
+    def __sub__(self, other: "Expression | Data") -> "Expression":
         return self + -as_operator(other)
 
-    def __rsub__(self, other: Any) -> "Expression":
+    def __rsub__(self, other: "Expression | Data") -> "Expression":
         return as_operator(other) + -self
 
-    def __mul__(self, other: Any) -> "Expression":
+    def __mul__(self, other: "Expression | Data") -> "Expression":
         return Product(self, as_operator(other))
 
-    def __rmul__(self, other: Any) -> "Expression":
+    def __rmul__(self, other: "Expression | Data") -> "Expression":
         return Product(as_operator(other), self)
 
-    def __truediv__(self, other: Any) -> "Expression":
+    def __truediv__(self, other: "Expression | Data") -> "Expression":
         divisor = as_operator(other)
         if not isinstance(divisor, Coefficient):
             raise TypeError(
@@ -58,17 +67,36 @@ class Expression:
             raise ZeroDivisionError("An operator is divided by zero. Check the divisor.")
         return self * Coefficient(replace(value, data=1 / value.data))
 
-    def __pow__(self, power: Any) -> "Expression":
+    def __pow__(self, power: int) -> "Expression":
         whole = isinstance(power, Integral) or (isinstance(power, float) and power.is_integer())
         if not whole or power < 0:
             raise ValueError(
                 f"An operator's power must be a whole number from 0 up, not {power!r}. Fractional "
                 "and random orders have no sparse precision; compare whole orders instead."
             )
+        _check_order(int(power) * max(self._order, 1))
         if power <= 1:
             return self if power else as_operator(1)
         half = self ** (power // 2)
         return half * half * self if power % 2 else half * half
+
+
+def _check_order(order: int) -> None:
+    check_size("The operator", order, "orders", MOST_ORDER, "Lower its powers.")
+
+
+def _giving_way(method: Callable[..., object]) -> Callable[..., object]:
+    @wraps(method)
+    def operation(self: object, other: object) -> object:
+        return NotImplemented if isinstance(other, Expression) else method(self, other)
+
+    return operation
+
+
+# xarray and `pymc.dims` have no such setting: on the left, they would take an operator for data.
+for _kind in (xr.DataArray, xr.Variable, XTensorVariable):
+    for _name in ("__add__", "__sub__", "__mul__"):
+        setattr(_kind, _name, _giving_way(getattr(_kind, _name)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,8 +148,17 @@ class Operator(Expression):
     It has one column for each node, and any number of rows.
     """
 
-    def __init__(self, matrix: Any) -> None:
-        self._matrix = read_matrix("matrix", matrix)
+    def __init__(self, matrix: Matrix) -> None:
+        self._matrix, self._axes = read_matrix("matrix", matrix), axes_of(matrix)
+
+    def _over(self, axes: Sequence[Axis]) -> "Operator":
+        """The matrix with its columns, and its rows if they are nodes too, in the nodes' order."""
+        arranged = copy(self)
+        for i, own in enumerate(self._axes):
+            if (order := node_order("matrix", [own], axes)) is not None:
+                arranged._matrix = arranged._matrix[(slice(None),) * i + (order.ravel(),)]
+                arranged._matrix.sort_indices()
+        return arranged
 
     def __repr__(self) -> str:
         return f"Operator({self._matrix.shape[0]} × {self._matrix.shape[1]})"
@@ -133,6 +170,9 @@ class Stack(Expression):
 
     blocks: tuple[Expression, ...]
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_order", max(block._order for block in self.blocks))
+
     def __repr__(self) -> str:
         return repr(list(self.blocks))
 
@@ -142,6 +182,7 @@ class Coefficient(Expression):
     """A multiple of the identity."""
 
     value: Value
+    _order = 0
 
     def __repr__(self) -> str:
         data = self.value.data
@@ -155,6 +196,9 @@ class Sum(Expression):
     left: Expression
     right: Expression
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_order", max(self.left._order, self.right._order))
+
     def __repr__(self) -> str:
         return f"({self.left!r} + {self.right!r})"
 
@@ -165,6 +209,10 @@ class Product(Expression):
 
     left: Expression
     right: Expression
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_order", self.left._order + self.right._order)
+        _check_order(self._order)
 
     def __repr__(self) -> str:
         return f"{self.left!r} * {self.right!r}"
@@ -180,7 +228,9 @@ gradient = Named("gradient")
 hessian = Named("hessian")
 
 
-def as_operator(x: Any, name: str = "A coefficient of the operator") -> Expression:
+def as_operator(
+    x: Expression | Matrix | Value, name: str = "A coefficient of the operator"
+) -> Expression:
     """Read a coefficient c as the operator c·I, and a list that holds operators as a stack."""
     if isinstance(x, list | tuple) and any(isinstance(block, Expression) for block in x):
         return Stack(tuple(as_operator(block, name) for block in x))
@@ -189,7 +239,23 @@ def as_operator(x: Any, name: str = "A coefficient of the operator") -> Expressi
     return x if isinstance(x, Expression) else Coefficient(read_value(name, x))
 
 
-def polynomial(operator: Expression, bind: Callable[[Value], Any]) -> dict[int, Any]:
+def over_nodes(operator: Expression, axes: Sequence[Axis]) -> Expression:
+    """The operator with its coefficients and matrices in the order of a domain with `axes`."""
+
+    @cache
+    def arranged(part: Expression) -> Expression:
+        if isinstance(part, Coefficient):
+            return Coefficient(part.value.over(axes))
+        if isinstance(part, Stack):
+            return Stack(tuple(map(arranged, part.blocks)))
+        if isinstance(part, Sum | Product):
+            return type(part)(arranged(part.left), arranged(part.right))
+        return part._over(axes) if isinstance(part, Operator) else part
+
+    return arranged(operator)
+
+
+def polynomial(operator: Expression, bind: Callable[[Value], Tensor]) -> dict[int, Tensor]:
     """Multiply an operator in time out, to its coefficient for each power of `D`."""
     if isinstance(operator, Coefficient):
         return {0: bind(operator.value)}
@@ -201,7 +267,7 @@ def polynomial(operator: Expression, bind: Callable[[Value], Any]) -> dict[int, 
     terms = [*left.items(), *right.items()]
     if isinstance(operator, Product):
         terms = [(i + j, a * b) for i, a in left.items() for j, b in right.items()]
-    total: dict[int, Any] = {}
+    total: dict[int, Tensor] = {}
     for power, term in terms:
         total[power] = total[power] + term if power in total else term
     return total

@@ -14,6 +14,7 @@ from pmde._fields.design import Design
 from pmde._fields.points import Points
 from pmde._fields.term import FieldTerm, own_data
 from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.limits import check_kernel_size
 from pmde._ops.arrays import join, module
 from pmde._ops.covariance import responses
 from pmde._ops.sparse import hartley
@@ -87,6 +88,7 @@ def _covariance(term: FieldTerm, left: Points, right: Points | None) -> Any:
     if right is not None and module(*right) is np:
         width = width * len(right.nodes) if route is _by_lags else width + right.nodes.size
     if module(*left, *(right or ())) is np and set(term.variables) <= {term.mean, term.forcing}:
+        check_kernel_size(count, 1 if right is None else len(right.nodes))
         step = max(1, _BATCH // width)
         batches = (Points(*(x[i : i + step] for x in left)) for i in range(0, count, step))
         return np.concatenate([route(term, batch, right) for batch in batches])
@@ -125,6 +127,7 @@ class FieldCovariance(Covariance):
 
     def _points(self, name: str, X: Any) -> Points:
         X = X.data if isinstance(X, Constant) else X
+        X = self._domain._columns(name, X) if isinstance(self._domain, Grid) else X
         if is_symbolic(X):
             return Points.from_variable(name, self._columns(name, X), self._domain)
         # A flat list may hold a graph's labels, of any type.

@@ -1,14 +1,14 @@
 """Equations on grids and graphs."""
 
-from typing import Any
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import Variable
 from scipy import sparse
 
 from pmde._equations.domains import Domain, Graph, Grid
 from pmde._equations.null_spaces import has_full_rank
+from pmde._equations.operators import Expression, as_operator, over_nodes
 from pmde._fields.covariance import field_covariance
 from pmde._fields.design import Design
 from pmde._fields.fit import FieldFit, guard
@@ -17,13 +17,19 @@ from pmde._fields.posterior import (
     FieldPosterior,
     LaplaceFieldPosterior,
     refuse_time_arguments,
-    variable_shape,
 )
 from pmde._fields.sites import SiteFit
 from pmde._fields.term import FieldTerm, own_data
 from pmde._inputs.arrays import is_symbolic, require_numbers
+from pmde._inputs.axes import names_nodes
+from pmde._inputs.frames import Frame
+from pmde._inputs.limits import check_kernel_size
+from pmde._inputs.types import Data, Dims, Likelihood, Matrix, Tensor
+from pmde._inputs.values import Value, columns_over, read_value
 from pmde._ops.arrays import apply
-from pmde._processes.readings import check_new_variable, read_errors
+from pmde._processes.laplace.screening import check_reordered
+from pmde._processes.readings import add_variable, check_errors, check_name, check_new_variable
+from pmde._processes.realisations import note_realisation
 from pmde._solvers import dense
 
 SOLVERS = ("auto", "banded", "supernodal", "fourier")
@@ -48,7 +54,7 @@ class FieldSum:
     def __repr__(self) -> str:
         return f"<Field {' + '.join(t.name or 'unnamed' for t in self._terms)} on {self._domain!r}>"
 
-    def __add__(self, other: Any) -> "FieldSum":
+    def __add__(self, other: object) -> "FieldSum":
         if not isinstance(other, FieldSum):
             raise TypeError(
                 f"Only fields add to a field, not a {type(other).__name__}. For a constant use "
@@ -68,73 +74,77 @@ class FieldSum:
             )
         return FieldSum(terms)
 
-    def __radd__(self, other: Any) -> "FieldSum":
+    def __radd__(self, other: object) -> "FieldSum":
         return self if isinstance(other, int) and other == 0 else self + other  # for sum()
 
     def observe(
         self,
         name: str,
-        X: Any,
-        y: Any,
-        sigma: Any = None,
+        X: Matrix | None,
+        y: Data | None = None,
+        sigma: Data | None = None,
         *,
-        chol: Any = None,
-        likelihood: Any = None,
-        offset: Any = 0,
-        inputs: Any = None,
-        unit: Any = None,
+        chol: Data | None = None,
+        likelihood: Likelihood | None = None,
+        offset: Data = 0,
+        inputs: Data | None = None,
+        unit: Data | None = None,
         unit_dim: str | None = None,
-        dims: Any = None,
+        dims: Dims = None,
+        independent: bool = False,
     ) -> FieldPosterior:
         """Add the readings `y` at X to the current model, with the field integrated out.
 
         NaN in `y` is a missing value, and a `sigma` of 0 is exact. For the whole of a grid, `y`,
-        `sigma` and `offset` may have its shape. `likelihood` is as in time. `chol`, `inputs` and
-        units are refused.
+        `sigma` and `offset` may have its shape. `likelihood` and `independent` are as in time.
+        `chol`, `inputs` and units are refused.
         """
         in_time = {"chol": chol, "inputs": inputs, "unit": unit, "unit_dim": unit_dim}
-        fit, posterior = self._fit(X, y, sigma, likelihood, offset, **in_time)
-        shape = (
-            variable_shape(fit.design, dims) if dims is not None or np.ndim(y) > 1 else fit.y.shape
-        )
+        check_name(name, y)
+        y = read_value("y", y, missing=True)
+        fit, posterior, flat = self._fit(X, y, sigma, likelihood, offset, dims, **in_time)
+        shape = fit.design.variable_shape(dims) if dims is not None or y.ndim > 1 else fit.y.shape
         dims, model = check_new_variable(name, dims, shape), pm.modelcontext(None)
         # As a constant, NaN stays a missing value; in an array, PyMC would impute it.
         value = pt.as_tensor(fit.y.reshape(shape))
-        if is_symbolic(y):
-            value = y if y.ndim == len(shape) else y.reshape(shape)
+        if is_symbolic(y.data):
+            value = flat.data if len(shape) == 1 else flat.data.reshape(shape)
         model.register_rv(fit.random_variable(value, X), name, observed=value, dims=dims)
+        note_realisation(name, self._terms, independent)
         return posterior(model.name_for(name), fit)
 
     def condition(
         self,
-        X: Any,
-        y: Any,
-        sigma: Any = None,
+        X: Matrix | None,
+        y: Data,
+        sigma: Data | None = None,
         *,
-        chol: Any = None,
-        likelihood: Any = None,
-        offset: Any = 0,
-        inputs: Any = None,
-        unit: Any = None,
+        chol: Data | None = None,
+        likelihood: Likelihood | None = None,
+        offset: Data = 0,
+        inputs: Data | None = None,
+        unit: Data | None = None,
         unit_dim: str | None = None,
-        dims: Any = None,
+        dims: Dims = None,
     ) -> FieldPosterior:
-        """The `Posterior` that `observe` returns, with no model. `dims` is then unused."""
+        """The `Posterior` that `observe` returns, with no variable in any model."""
         in_time = {"chol": chol, "inputs": inputs, "unit": unit, "unit_dim": unit_dim}
-        fit, posterior = self._fit(X, y, sigma, likelihood, offset, **in_time)
+        check_name("y", y)
+        y = read_value("y", y, missing=True)
+        fit, posterior, _ = self._fit(X, y, sigma, likelihood, offset, dims, **in_time)
         return posterior(self.name or "y", fit)
 
     def prior(
         self,
         name: str,
-        X: Any = None,
+        X: Matrix | None = None,
         *,
         reparameterize: bool = True,
-        inputs: Any = None,
-        unit: Any = None,
+        inputs: Data | None = None,
+        unit: Data | None = None,
         unit_dim: str | None = None,
-        dims: Any = None,
-    ) -> Any:
+        dims: Dims = None,
+    ) -> Variable:
         """Add the field at X to the current model as a latent variable, for any likelihood.
 
         By default the sampler sees each row's noise, ``{name}_innovations``, and any flat
@@ -143,9 +153,10 @@ class FieldSum:
         none. In a sum, these names hold each term's position.
         """
         refuse_time_arguments(inputs=inputs, unit=unit, unit_dim=unit_dim)
+        check_name(name)
         design = Design.read("X", X, self._domain)
-        shape = variable_shape(design, dims)
-        dims, total = check_new_variable(name, dims, shape), 0.0
+        layout = design.layout(dims)
+        dims, total = check_new_variable(name, dims, layout.shape), 0.0
         for i, term in enumerate(self._terms):
             prefix = name if len(self._terms) == 1 else f"{name}_{i}"
             if reparameterize:
@@ -159,33 +170,32 @@ class FieldSum:
                 f = pm.modelcontext(None).register_rv(values_rv(term), f"{prefix}_states")
                 f = f if term.is_flat else term.centred(f)
             total = total + f
-        variable = pm.Deterministic(
-            name, guard(self._output(design, total), X).reshape(shape), dims=dims
-        )
+        variable = add_variable(name, guard(self._output(design, total), X), layout, dims)
         variable.tag.pmde_field = self._terms, total
+        note_realisation(name, self._terms, True)
         return variable
 
     def conditional(
         self,
         name: str,
-        at: Any,
+        at: Matrix | None,
         *,
-        given: Any,
-        inputs: Any = None,
-        unit: Any = None,
-        dims: Any = None,
-    ) -> Any:
+        given: Variable,
+        inputs: Data | None = None,
+        unit: Data | None = None,
+        dims: Dims = None,
+    ) -> Variable:
         """The field behind `given`, a variable from `prior`, at the points `at`."""
         refuse_time_arguments(inputs=inputs, unit=unit)
         terms, total = getattr(getattr(given, "tag", None), "pmde_field", (None, None))
         if terms != self._terms:
             raise ValueError("given is not a variable of this field. Pass what its prior returned.")
         design = Design.read("at", at, self._domain)
-        shape = variable_shape(design, dims)
-        dims = check_new_variable(name, dims, shape)
-        return pm.Deterministic(name, self._output(design, total).reshape(shape), dims=dims)
+        layout = design.layout(dims)
+        dims = check_new_variable(name, dims, layout.shape)
+        return add_variable(name, self._output(design, total), layout, dims)
 
-    def kernel(self, X: Any = None, Xs: Any = None) -> np.ndarray:
+    def kernel(self, X: Matrix | None = None, Xs: Matrix | None = None) -> np.ndarray:
         """The covariance A(RᵀR)⁺Aᵀ at X and Xs, by dense algebra on up to 5,000 nodes."""
         if self._domain.size > MOST_DENSE_NODES:
             raise ValueError(
@@ -194,6 +204,7 @@ class FieldSum:
             )
         left = Design.read("X", X, self._domain).matrix
         right, total = left if Xs is None else Design.read("Xs", Xs, self._domain).matrix, 0.0
+        check_kernel_size(left.shape[0], right.shape[0])
         for term in self._terms:
             U, V = term.dense_factor(*self._rows(term))[0], term.basis.toarray()
             a, b = (dense.loadings(U, V, A) for A in (left, right))
@@ -207,7 +218,7 @@ class FieldSum:
         """
         return field_covariance(self._terms)
 
-    def null_space(self, X: Any = None) -> np.ndarray:
+    def null_space(self, X: Matrix | None = None) -> np.ndarray:
         """The flat directions at X, in columns that are orthonormal over the whole domain."""
         A = Design.read("X", X, self._domain).matrix
         return np.hstack(
@@ -230,20 +241,47 @@ class FieldSum:
         return sparse.csr_array(R.T @ R)
 
     def _fit(
-        self, X: Any, y: Any, sigma: Any, likelihood: Any, offset: Any, **in_time: Any
-    ) -> tuple[FieldFit, type[FieldPosterior]]:
+        self,
+        X: Matrix | None,
+        y: Value,
+        sigma: Data | None,
+        likelihood: Likelihood | None,
+        offset: Data,
+        dims: Dims,
+        **in_time: Data | None,
+    ) -> tuple[FieldFit, type[FieldPosterior], Value]:
+        """The fit, its kind of posterior, and `y` in the order of the fit's rows."""
         refuse_time_arguments(**in_time)
-        read_errors(sigma, None, likelihood, 1)
+        check_errors(sigma, None, likelihood)
+        design = Design.read("X", X, self._domain)
+        declared, given = design.declared(dims), y.shape
+        order = design.order_of("dims", declared)
+        y = y.following(declared if order is not None else (), design.axes)
+        own = design.order_of("y", y.axes) if design.axes else None
+        # What has no labels follows y, and so do the arrays inside a likelihood.
+        like = y.axes if own is not None or names_nodes(y.axes, design.axes) else ()
+        if likelihood is not None and dims is None and y.ndim == len(design.shape):
+            order = own
+        design = design.reordered(order)
+        flat = design.by_row("y", y)
+        if order is None and not names_nodes(declared, design.axes):
+            Frame(design.rows).check_dims(dims)
+        offset = design.by_row("offset", offset, like)
         if likelihood is None:
-            return FieldFit(self._terms, X, y, sigma, offset), FieldPosterior
-        return SiteFit(self._terms, X, y, likelihood, offset), LaplaceFieldPosterior
+            sigma = design.by_row("sigma", sigma, like)
+            return FieldFit(self._terms, design, flat, sigma, offset), FieldPosterior, flat
+        given = design.variable_shape(None) if len(given) == len(design.shape) else given
+        fit = SiteFit(self._terms, design, flat, likelihood, offset, given)
+        if not np.array_equal(own, order):
+            check_reordered(fit.laplace.family)
+        return fit, LaplaceFieldPosterior, flat
 
     def _rows(self, term: FieldTerm) -> tuple[sparse.csr_array, np.ndarray]:
         entries, u = term.rows(own_data)
         require_numbers(entries, u)
         return term.stencil.matrix(entries), u
 
-    def _output(self, design: Design, f: Any) -> Any:
+    def _output(self, design: Design, f: Tensor) -> Tensor:
         return apply(design.matrix, f) + design.level(self._terms, own_data)
 
 
@@ -289,15 +327,15 @@ class Field(FieldSum):
 
     def __init__(
         self,
-        operator: Any,
+        operator: Expression | Matrix,
         domain: Domain,
-        noise: Any = 1,
+        noise: Data = 1,
         *,
-        forcing: Any = None,
-        mean: Any = 0,
+        forcing: Data | None = None,
+        mean: Data = 0,
         null: str = "flat",
         scaled: bool = False,
-        null_basis: Any = None,
+        null_basis: Data | None = None,
         solver: str = "auto",
         max_memory: float = 8e9,
         name: str | None = None,
@@ -313,14 +351,14 @@ class Field(FieldSum):
             if not isinstance(value, str) or value not in choices:
                 raise ValueError(f"{argument} must be one of {choices}, not {value!r}.")
         term = FieldTerm(
-            operator,
+            over_nodes(as_operator(operator, "operator"), domain._axes),
             domain,
-            noise,
-            forcing=forcing,
-            mean=mean,
+            read_value("noise", noise).over(domain._axes),
+            forcing=read_value("forcing", 0 if forcing is None else forcing).over(domain._axes),
+            mean=read_value("mean", mean).over(domain._axes),
             null=null,
             scaled=scaled,
-            null_basis=null_basis,
+            null_basis=columns_over("null_basis", null_basis, domain._axes),
             solver=solver,
             max_memory=max_memory,
             name=name,

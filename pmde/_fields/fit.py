@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-import xarray as xr
 from pytensor.raise_op import CheckAndRaise
 from scipy import sparse
 
-from pmde._equations.domains import check_order
 from pmde._equations.null_spaces import has_full_rank
 from pmde._fields.design import Design
 from pmde._fields.fourier_engine import fourier_engine
@@ -18,8 +16,10 @@ from pmde._fields.presence import Presence
 from pmde._fields.sparse_engine import SparseEngine, unit_rows
 from pmde._fields.term import Bind, FieldTerm
 from pmde._inputs.arrays import current, is_symbolic
+from pmde._inputs.axes import RowAxis
+from pmde._inputs.frames import Frame
 from pmde._inputs.units import Units
-from pmde._inputs.values import Value, read_value
+from pmde._inputs.values import Value
 from pmde._ops.arrays import apply
 from pmde._ops.custom import GMRFRV, make_rv
 from pmde._processes.draws import Draws, freeze
@@ -30,19 +30,6 @@ def binder(variables: list[Value], stand_ins: Sequence[Any]) -> Bind:
     """Bind each of `variables` to its stand-in, and any other value to its own numbers."""
     table = dict(zip(variables, stand_ins, strict=True))
     return lambda value: table.get(value, value.data)
-
-
-def flatten(name: str, x: Any, design: Design) -> Any:
-    """`x` as a vector, if it has the shape of a whole grid."""
-    if isinstance(x, xr.DataArray) and set(x.dims) == set(design.dims):
-        x = x.transpose(*design.dims)
-    if (
-        len(design.shape) > 1
-        and np.ndim(x) > 1
-        and read_value(name, x, missing=True).shape == design.shape
-    ):
-        return x.ravel() if is_symbolic(x) else np.ravel(x)
-    return x
 
 
 def guard(x: Any, X: Any) -> Any:
@@ -59,17 +46,10 @@ class FieldFit:
     """The terms of a sum, the rows at which it is read, and the engine that suits them."""
 
     def __init__(
-        self, terms: tuple[FieldTerm, ...], X: Any, y: Any, sigma: Any, offset: Any
+        self, terms: tuple[FieldTerm, ...], design: Design, y: Value, sigma: Value, offset: Value
     ) -> None:
-        self.terms, self.design = terms, Design.read("X", X, terms[0].domain)
-        y, sigma, offset = (
-            flatten(*named, self.design)
-            for named in [("y", y), ("sigma", sigma), ("offset", offset)]
-        )
-        if X is None:
-            for name, raw in {"y": y, "sigma": sigma, "offset": offset}.items():
-                check_order(read_value(name, raw, missing=True), terms[0].domain)
-        readings = read_readings(y, sigma, offset, len(self.design), 1)
+        self.terms, self.design = terms, design
+        readings = read_readings(Frame(RowAxis(len(design))), y, sigma, offset, 1)
         self.y, self.sigma_by_row = readings.y[:, 0], readings.sigma_by_row
         self.variables = [value for term in terms for value in term.variables]
         #: sigma, the offset and the terms' variables.
@@ -136,7 +116,8 @@ class FieldFit:
 
     def random_variable(self, value: Any, X: Any) -> Any:
         """The readings' distribution. Its draws take flat directions from their fit to `value`."""
-        shape, flat = self.design.shape if value.ndim > 1 else self.y.shape, self.has_flat
+        shape = self.design.variable_shape(None) if value.ndim > 1 else self.y.shape
+        flat = self.has_flat
 
         def draw(normals: Any, y: Any, *parameters: Any) -> Any:
             bind, *readings = self.arguments(parameters, y if flat else None)

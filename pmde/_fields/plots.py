@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import shortest_path
 
 from pmde._equations.domains import Domain, Graph
 from pmde._inputs.arrays import to_floats
+from pmde._inputs.values import columns_over
 from pmde._processes.plots import panels, plot_fit
 
 
@@ -38,6 +39,7 @@ def _layout(graph: Graph) -> np.ndarray:
 def _read_positions(graph: Graph, positions: Any) -> np.ndarray:
     if positions is None:
         return _layout(graph)
+    positions = columns_over("positions", positions, graph._axes)
     if isinstance(positions, Mapping):
         positions = [positions.get(node, (np.nan, np.nan)) for node in graph.nodes]
     positions = to_floats("positions", positions)

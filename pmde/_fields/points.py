@@ -46,8 +46,9 @@ def _on_graph(X: Any, graph: Graph) -> tuple[Any, Any, Any]:
 
 def _on_grid(X: Any, grid: Grid) -> tuple[Any, Any, Any]:
     nodes, weights, inside = pt.zeros((1, 1), "int64"), pt.ones((1, 1)), np.array(True)
-    for axis, (centres, n) in enumerate(zip(grid._coords.values(), grid.shape, strict=True)):
-        cells = (X[:, axis, None].astype("float64") - centres[0]) / grid._steps[axis]
+    for axis, (along, n) in enumerate(zip(grid._axes, grid.shape, strict=True)):
+        cells = (X[:, axis, None].astype("float64") - along.first) / along.step
+        cells = cells - n * pt.floor((cells + 0.5) / n) if along.periodic else cells
         inside = inside & (abs(cells - (n - 1) / 2) <= n / 2 + 1e-9).all()
         beyond = int(grid._boundaries[axis] != "free")
         left = pt.clip(pt.floor(cells).astype("int64"), -beyond, n - 2 + beyond)

@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pytensor.graph import Variable
 from scipy import sparse
 
 from pmde._fields import plots
 from pmde._fields.design import Design
-from pmde._fields.fit import FieldFit, flatten
+from pmde._fields.fit import FieldFit
 from pmde._fields.sparse_engine import spread
 from pmde._inputs.arrays import is_symbolic, list_rows
+from pmde._inputs.axes import RowAxis
+from pmde._inputs.frames import Frame
+from pmde._inputs.types import Dims
 from pmde._inputs.units import Units
 from pmde._ops.arrays import apply
 from pmde._processes.checks import normal_terms
@@ -22,7 +26,6 @@ from pmde._processes.laplace.posterior import LaplacePosterior
 from pmde._processes.posterior import Posterior
 from pmde._processes.prediction import Batch, Prediction, read_noise
 from pmde._processes.problem import pick_component
-from pmde._processes.readings import check_new_variable, read_by_row
 
 
 def refuse_time_arguments(**arguments: Any) -> None:
@@ -34,25 +37,22 @@ def refuse_time_arguments(**arguments: Any) -> None:
         )
 
 
-def variable_shape(design: Design, dims: Any) -> tuple[int, ...]:
-    """A whole grid keeps its shape, unless `dims` names a single axis."""
-    single = dims is not None and (isinstance(dims, str) or len(dims) == 1)
-    return (len(design),) if single else design.shape
-
-
 class _Query(Prediction):
     """What a prediction asks for."""
 
     def __init__(
-        self, fit: FieldFit, at: Any, component: Any, pred_noise: Any, offset: Any
+        self, fit: FieldFit, at: Any, component: Any, pred_noise: Any, offset: Any, dims: Dims
     ) -> None:
         self.fit, self.design = fit, Design.read("at", at, fit.terms[0].domain)
         chosen = pick_component(tuple(term.name for term in fit.terms), component)
         self.terms = tuple(fit.terms[i] for i in chosen)
         self.T = spread(self.design.matrix, len(fit.terms), chosen)
         needed, sigma = np.ones(self.shape, bool), None if fit.sigma_by_row else fit.frozen[0][None]
-        offset = read_by_row("offset", flatten("offset", offset, self.design), needed)[0]
-        noise = read_noise(flatten("pred_noise", pred_noise, self.design), sigma, needed)
+        frame, like = Frame(RowAxis(len(self.design))), self.design.declared(dims)
+        offset = frame.read("offset", self.design.by_row("offset", offset, like), needed)[0]
+        if not (callable(pred_noise) or isinstance(pred_noise, bool | np.bool_)):
+            pred_noise = self.design.by_row("pred_noise", pred_noise, like)
+        noise = read_noise(frame, pred_noise, sigma, needed)
         self.extras = offset[:, 0], noise[:, 0]
 
     @property
@@ -95,33 +95,33 @@ class _Query(Prediction):
                 values += noise * rng.standard_normal(values.shape)
             yield Batch(values[..., None], partial(A.T.__rmatmul__, x), laplace)
 
-    def variable(self, name: str, dims: Any) -> Any:
-        shape, (offset, noise) = variable_shape(self.design, dims), self.extras
-        dims, engine = check_new_variable(name, dims, shape), self.fit.sparse
+    def positions(self, dims: Dims) -> np.ndarray:
+        return self.design.layout(dims)
+
+    def graph(self, name: str, dims: Dims) -> Variable:
+        (offset, noise), engine = self.extras, self.fit.sparse
         errors = len(self.design) * bool(is_symbolic(noise) or noise.any())
         z = pm.Normal(f"{name}_normals", shape=engine.normals + errors)
         arguments = self.fit.frozen_arguments()
         x = engine.draw(*arguments, normals=lambda *_: z[None, : engine.normals], count=1)[0]
         draw = apply(self.T, x) + self.design.level(self.terms, arguments[0]) + offset
-        return pm.Deterministic(
-            name, (draw + noise * z[-errors:] if errors else draw).reshape(shape), dims=dims
-        )
+        return draw + noise * z[-errors:] if errors else draw
 
 
 class FieldPosterior(Posterior):
     """A `Posterior` on a grid or a graph. Each draw costs one factorisation."""
 
     def __init__(self, name: str, fit: FieldFit) -> None:
-        super().__init__(name)
+        super().__init__(name, fit.frozen[1])
         self._fit = fit
 
     def _evidence(self, draws: Draws, show: bool) -> Iterator[float]:
         return (self._fit.engine.density(*case) for case, *_ in self._fit.cases(draws, show=show))
 
     def _query(self, at: Any, *options: Any) -> Prediction:
-        states, component, pred_noise, offset, inputs, unit = options
+        states, component, pred_noise, offset, inputs, unit, dims = options
         refuse_time_arguments(states=states, inputs=inputs, unit=unit)
-        return _Query(self._fit, at, component, pred_noise, offset)
+        return _Query(self._fit, at, component, pred_noise, offset, dims)
 
     def _leave_one_out(self, draws: Draws, show: bool, rng: Any = None) -> dict[str, np.ndarray]:
         fit = self._fit
@@ -156,7 +156,7 @@ class FieldPosterior(Posterior):
         is as for `predict`.
         """
         fit, draws = self._fit, Draws(idata)
-        query = self._query(at, False, component, pred_noise, offset, None, None)
+        query = self._query(at, False, component, pred_noise, offset, None, None, None)
         if sparse.issparse(at):
             raise ValueError("at holds functionals, which have no place on a map. Use predict.")
         prediction, data = query.moments(draws, progressbar), None

@@ -7,11 +7,13 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import sparse
 
-from pmde._fields.fit import FieldFit, binder, flatten, guard
+from pmde._fields.design import Design
+from pmde._fields.fit import FieldFit, binder, guard
 from pmde._fields.sparse_engine import Rows, SparseEngine, check_loss
 from pmde._fields.term import Bind, FieldTerm
+from pmde._inputs.types import Likelihood
 from pmde._inputs.units import Units
-from pmde._inputs.values import read_value
+from pmde._inputs.values import Value, read_value
 from pmde._ops.arrays import apply, join, scatter
 from pmde._ops.custom import GMRFRV, make_rv
 from pmde._processes.draws import Draws
@@ -59,15 +61,18 @@ class SiteFit(FieldFit):
     """A `FieldFit` whose readings give way to their sites."""
 
     def __init__(
-        self, terms: tuple[FieldTerm, ...], X: Any, y: Any, likelihood: Any, offset: Any
+        self,
+        terms: tuple[FieldTerm, ...],
+        design: Design,
+        y: Value,
+        likelihood: Likelihood,
+        offset: Value,
+        given: tuple[int, ...],
     ) -> None:
         if any(term.solver == "fourier" for term in terms):
             raise ValueError("solver='fourier' needs Gaussian errors. Leave solver out.")
-        super().__init__(terms, X, y, 1.0, offset)
-        given = read_value("y", flatten("y", y, self.design), missing=True).shape
-        if len(given) < np.ndim(y):
-            given = self.design.shape
-        family = read_family(likelihood, self.y, given, len(self.design.shape))
+        super().__init__(terms, design, y, read_value("sigma", 1), offset)
+        family = read_family(likelihood, self.y, given, len(design.shape))
         self.laplace = Laplace(
             family, self.y, self.parameters[1:], self._prior, self._explain, Units()
         )
@@ -115,7 +120,8 @@ class SiteFit(FieldFit):
             yield self._engine_arguments(numbers, sites), values[: len(extras)], (sites, numbers)
 
     def random_variable(self, value: Any, X: Any) -> Any:
-        shape, family = self.design.shape if value.ndim > 1 else self.y.shape, self.laplace.family
+        shape = self.design.variable_shape(None) if value.ndim > 1 else self.y.shape
+        family = self.laplace.family
         own = 1 + len(self.variables)
 
         def draw(normals: Any, y: Any, *parameters: Any) -> Any:

@@ -1,26 +1,32 @@
 """Reading numbers, columns and matrices as users hand them over."""
 
+from collections.abc import Mapping
 from decimal import Decimal
+from math import prod
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from pymc.pytensorf import rvs_in_graph
-from pytensor.compile import Mode
+from pytensor.compile import Mode, SharedVariable
 from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
 from scipy import sparse
+
+from pmde._inputs.limits import MOST_ENTRIES, check_size
+from pmde._inputs.types import Data, Matrix
 
 #: Evaluates a small graph at once, where compiling it would take seconds.
 INTERPRETED = Mode(linker="py", optimizer=None)
 
 
-def is_symbolic(x: Any) -> bool:
+def is_symbolic(x: object) -> bool:
     """Whether `x` is a PyMC or PyTensor variable."""
     return isinstance(x, Variable)
 
 
-def require_numbers(*arrays: Any) -> None:
+def require_numbers(*arrays: object) -> None:
     """Refuse to compute a NumPy result from variables."""
     if any(map(is_symbolic, arrays)):
         raise TypeError(
@@ -41,27 +47,76 @@ def where(bad: np.ndarray) -> str:
     return f" in {list_rows(bad)}" if np.ndim(bad) else ""
 
 
-def current(name: str, raw: Any) -> Any:
+WRAPPED = (
+    "pm.Data keeps integers in 32 bits or fewer, and wraps larger ones around without a word. Give "
+    "it floats, and times as offsets from the first."
+)
+
+
+def check_unwrapped(name: str, variable: Variable) -> None:
+    """Refuse `pm.Data` whose integers are strewn over their type's range, as wrapped ones are."""
+    for x in ancestors([variable]):
+        if isinstance(x, SharedVariable) and getattr(x, "dtype", None) in ("int16", "int32"):
+            values = x.get_value(borrow=True)
+            if values.size and int(values.max()) - int(values.min()) > np.iinfo(x.dtype).max:
+                raise ValueError(f"{name} runs from {values.min()} to {values.max()}. {WRAPPED}")
+
+
+def current(name: str, raw: Data) -> Data:
     """The present value of `pm.Data` or an expression of it. Anything else comes back as it is."""
-    if not is_symbolic(raw):
+    if not isinstance(raw, Variable):
         return raw
     if rvs_in_graph(raw):
         raise TypeError(f"{name} depends on a random variable, but must be data. Pass numbers.")
     return raw.eval(mode=INTERPRETED)
 
 
-def to_array(name: str, raw: Any) -> np.ndarray:
+def as_pandas(raw: Data) -> Data:
+    """Named columns as a DataFrame, and named numbers as a Series; anything else as it is."""
+    if isinstance(raw, xr.Dataset):
+        return raw.to_dataarray("variable").transpose(..., "variable")
+    if isinstance(raw, Mapping) and raw and all(np.ndim(x) == 0 for x in raw.values()):
+        return pd.Series(raw)
+    names = getattr(getattr(raw, "dtype", None), "names", None)  # of NumPy's records
+    if not isinstance(raw, pd.DataFrame | xr.DataArray | pd.Series):
+        names = names or getattr(raw, "column_names", None) or getattr(raw, "columns", None)
+    if (names := list(raw) if isinstance(raw, Mapping) else names) is None:
+        return raw
+    columns = {name: to_array(str(name), raw[name]) for name in names}
+    return pd.DataFrame({name: x if x.ndim else x[()] for name, x in columns.items()})
+
+
+def _has_masks(raw: object) -> bool:
+    if not isinstance(raw, list | tuple):
+        return isinstance(raw, np.ma.MaskedArray)
+    return any(_has_masks(x) for x in raw if not isinstance(x, int | float))
+
+
+def _check_entries(name: str, shape: tuple[int, ...]) -> None:
+    check_size(name, prod(shape), "entries", MOST_ENTRIES, "Thin it, or split the problem.")
+
+
+def to_array(name: str, raw: Data) -> np.ndarray:
     """`raw` as an array of its own type, with NaN or None for masked entries."""
+    _check_entries(name, (len(raw),) if isinstance(raw, range) else getattr(raw, "shape", ()))
     if isinstance(raw, np.ma.MaskedArray):
-        filler: Any = np.nan if raw.dtype.kind == "f" else None
-        return np.where(raw.mask, filler, raw.data)
-    try:
-        return np.asarray(raw)
-    except ValueError as error:
-        raise ValueError(f"{name} has rows of unequal lengths. Make it rectangular.") from error
+        array = np.where(raw.mask, np.array(np.nan if raw.dtype.kind == "f" else None), raw.data)
+    else:
+        try:
+            array = np.asarray([to_array(name, x) for x in raw] if _has_masks(raw) else raw)
+        except ValueError as error:
+            raise ValueError(f"{name} has rows of unequal lengths. Make it rectangular.") from error
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
-def to_floats(name: str, raw: Any, *, missing: bool = False) -> np.ndarray:
+def to_index(labels: Data) -> pd.Index:
+    """`labels` as an index that pandas can search, which one of foreign byte order is not."""
+    dtype = getattr(labels, "dtype", None)
+    foreign = isinstance(dtype, np.dtype) and not dtype.isnative
+    return pd.Index(to_array("labels", labels) if foreign else labels)
+
+
+def to_floats(name: str, raw: Data, *, missing: bool = False) -> np.ndarray:
     """A float64 copy of `raw`. Infinities are refused, and NaN too unless `missing`."""
     array = to_array(name, raw)
     if array.dtype.kind not in "fiub":
@@ -69,6 +124,11 @@ def to_floats(name: str, raw: Any, *, missing: bool = False) -> np.ndarray:
         numeric = np.frompyfunc(lambda x: isinstance(x, Real | Decimal | np.bool_), 1, 1)
         bad = ~absent & ~(np.asarray(numeric(array), bool) & (array.dtype.kind == "O"))
         if bad.any():
+            if callable(array[bad][0]):
+                raise TypeError(
+                    f"{name} is a function, but must be numbers or PyMC variables. Evaluate it "
+                    "first; coefficients are constant in time, and what varies goes in inputs."
+                )
             # In a text column, point at the entry that kept it from being read as numbers.
             parsed = pd.to_numeric(array.astype(str).ravel(), errors="coerce")
             culprits = bad & np.isnan(parsed).reshape(bad.shape)
@@ -90,9 +150,11 @@ def to_floats(name: str, raw: Any, *, missing: bool = False) -> np.ndarray:
     return array
 
 
-def read_column(name: str, raw: Any) -> pd.Index:
+def read_column(name: str, raw: Data) -> pd.Index:
     """Read one value for each row, keeping its type."""
     raw = current(name, raw)
+    if isinstance(raw, xr.DataArray) and raw.ndim == 1:
+        raw = raw.data  # which keeps a time zone, periods or categories
     if isinstance(raw, pd.DataFrame) and raw.shape[1] == 1:
         raw = raw.iloc[:, 0]
     if not isinstance(raw, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -100,7 +162,8 @@ def read_column(name: str, raw: Any) -> pd.Index:
         if raw.shape[1:] not in [(), (1,)]:
             raise ValueError(f"{name} must be one column, but has shape {raw.shape}. Select one.")
         raw = raw.ravel().astype(float) if raw.dtype == np.float16 else raw.ravel()
-    column = pd.Index(raw, copy=True).rename(None)
+    _check_entries(name, raw.shape)
+    column = to_index(raw).copy(deep=True).rename(None)
     if len(column) == 0:
         raise ValueError(f"{name} has no rows. Check the filter or query that produced it.")
     if column.hasnans:
@@ -111,11 +174,12 @@ def read_column(name: str, raw: Any) -> pd.Index:
     return column
 
 
-def read_matrix(name: str, raw: Any) -> sparse.csr_array:
+def read_matrix(name: str, raw: Matrix) -> sparse.csr_array:
     """A copy of a constant matrix in canonical sparse form."""
     array = raw if sparse.issparse(raw) else to_floats(name, current(name, raw))
     if array.ndim != 2 or 0 in array.shape:
         raise ValueError(f"{name} must be a matrix, but has shape {array.shape}.")
+    check_size(name, max(array.shape), "rows or columns", MOST_ENTRIES, "Use a smaller domain.")
     matrix = sparse.csr_array(array, copy=True)
     matrix = sparse.csr_array(
         (to_floats(name, matrix.data), matrix.indices, matrix.indptr), matrix.shape

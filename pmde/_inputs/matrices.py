@@ -1,17 +1,26 @@
 """Reading the matrices of a state-space model: which axes are states, and which is the unit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.axes import Axis
+from pmde._inputs.types import Data, Tensor
 from pmde._inputs.values import Value, check_deviation, read_value
 
 #: Gives a value's data with a leading unit axis, of length 1 if the units share it. The second
 #: argument says whether the value's own first axis is the unit.
-Bind = Callable[[Value, bool], Any]
+Bind = Callable[[Value, bool], Tensor]
+
+
+class Roles(NamedTuple):
+    """What an argument's axes run over: "state", "input", "output" or "source" of noise."""
+
+    axes: tuple[str, ...]
+    vector: int = 0  # the one that a vector has
 
 
 class Entries(NamedTuple):
@@ -19,7 +28,7 @@ class Entries(NamedTuple):
 
     rows: np.ndarray
     columns: np.ndarray
-    data: Any
+    data: Tensor
 
 
 class _Part(NamedTuple):
@@ -35,6 +44,44 @@ class Table:
     name: str
     shape: tuple[int, ...]
     parts: list[_Part]
+    roles: Roles | None = None  # of an array; a list has no labels but those of units
+
+    @classmethod
+    def of(
+        cls, value: Value, per_unit: bool, roles: Roles, shape: tuple[int, ...] | None = None
+    ) -> "Table":
+        """An array that leads with the unit, if it is `per_unit`."""
+        shape = value.shape[per_unit:] if shape is None else shape
+        part = _Part(np.arange(np.prod(shape, dtype=int)), value, per_unit)
+        return cls(value.name, shape, [part], roles)
+
+    def _usual(self) -> list[int]:
+        """The role of each axis by its position, counted from 1; the unit is 0."""
+        assert self.roles is not None
+        _, value, per_unit = self.parts[0]
+        own = [[], [1 + self.roles.vector], [1, 2]][value.ndim - per_unit]
+        return [0] * per_unit + own
+
+    def labelled(self) -> Iterator[tuple[str, Axis]]:
+        """The axes that have a name or labels, with the roles of their positions."""
+        if self.roles is not None:
+            for role, axis in zip(self._usual(), self.parts[0].value.axes, strict=True):
+                if axis.is_labelled or axis.dim is not None:
+                    yield ("unit", *self.roles.axes)[role], axis
+
+    def arranged(self, axes: Mapping[str, Axis]) -> "Table":
+        """The table in the order of `axes`, which may show that it has other roles."""
+        if self.roles is None or not any(self.labelled()):
+            return self
+        given, usual = self.parts[0].value, self._usual()
+        known = [axes.get(role, Axis()) for role in ("unit", *self.roles.axes)]
+        value, found = given.arrange(known, usual)
+        if value is given and found == usual:
+            return self
+        per_unit, shape = 0 in found, None
+        if found[per_unit:] not in ([], [1 + self.roles.vector], [1, 2]):
+            shape = (1, value.shape[-1]) if found[-1] == 2 else (value.shape[-1], 1)
+        return Table.of(value, per_unit, self.roles, shape)
 
     def refuse(self, wanted: str) -> ValueError:
         """The error for a wrong shape."""
@@ -59,7 +106,7 @@ class Table:
         return entries
 
 
-def _read_list(name: str, raw: list[Any] | tuple[Any, ...]) -> Table:
+def _read_list(name: str, raw: list | tuple) -> Table:
     nested = [isinstance(row, list | tuple) for row in raw]
     shape = (len(raw), len(raw[0])) if any(nested[:1]) else (len(raw),)
     if 0 in shape or (any(nested) and not (all(nested) and len({len(row) for row in raw}) == 1)):
@@ -77,29 +124,43 @@ def _read_list(name: str, raw: list[Any] | tuple[Any, ...]) -> Table:
     return Table(name, shape, parts)
 
 
-def read_table(name: str, raw: Any, axes: int, *, single: bool = False) -> Table:
-    """Read an argument of up to `axes` axes; an array with one more leads with the unit.
+def read_table(
+    name: str,
+    raw: Data | Table,
+    roles: Roles,
+    *,
+    single: bool = False,
+    fits: Callable[[tuple[int, ...]], bool] = lambda _: True,
+) -> Table:
+    """Read an argument with up to the axes of `roles`; an array with one more leads with the unit.
 
-    With `single` the argument has one entry, so a vector is one value per unit.
+    With `single` the argument has one entry, so a vector is one value per unit. If the shape
+    that is left `fits` only with a labelled axis as the unit, that axis is the unit.
     """
+    if isinstance(raw, Table):
+        return raw
     if isinstance(raw, list | tuple):
         scalars = all(not isinstance(x, list | tuple) and getattr(x, "ndim", 0) == 0 for x in raw)
         if not (single and scalars and len(raw) > 1):
             return _read_list(name, raw)
-    value = read_value(name, raw)
-    per_unit = value.ndim > axes or (single and value.ndim == 1)
-    shape = value.shape[1:] if per_unit else value.shape
-    table = Table(name, shape, [_Part(np.arange(np.prod(shape, dtype=int)), value, per_unit)])
-    if len(shape) > axes or 0 in value.shape:
-        raise table.refuse(["a scalar", "a vector", "a matrix"][axes] + " for each unit")
+    value, most = read_value(name, raw), len(roles.axes)
+    table = Table.of(value, value.ndim > most or (single and value.ndim == 1), roles)
+    if len(table.shape) > most or 0 in value.shape:
+        raise table.refuse(["a scalar", "a vector", "a matrix"][most] + " for each unit")
+    for i, axis in enumerate(() if fits(table.shape) else value.axes):
+        turn = [i, *(j for j in range(value.ndim) if j != i)]
+        turned = value.with_axes(value.data.transpose(turn), [value.axes[j] for j in turn])
+        if (axis.is_labelled or axis.dim is not None) and fits(turned.shape[1:]):
+            return Table.of(turned, True, roles)
     return table
 
 
-def read_vector(name: str, raw: Any, size: int, of: str) -> Table:
+def read_vector(name: str, raw: Data | Table, size: int, role: str) -> Table:
     """Read a scalar, or one value for each of `size` states or outputs."""
-    table = read_table(name, raw, 1, single=size == 1)
-    if table.shape not in [(), (size,)]:
-        raise table.refuse(f"a scalar or one value for each of the {size} {of}")
+    fits = [(), (size,)].__contains__
+    table = read_table(name, raw, Roles((role,)), single=size == 1, fits=fits)
+    if not fits(table.shape):
+        raise table.refuse(f"a scalar or one value for each of the {size} {role}s")
     return table
 
 
@@ -109,12 +170,17 @@ class Factor:
 
     table: Table
     size: int
+    order: np.ndarray | None = None  # the row of the table that each state takes
 
     @classmethod
-    def read(cls, name: str, raw: Any, size: int) -> "Factor":
-        """Read a scalar, a diagonal or a matrix."""
-        table = read_table(name, raw, 2, single=size == 1)
-        if table.shape[:1] not in [(), (size,)]:
+    def read(cls, name: str, raw: Data | Table, size: int, role: str) -> "Factor":
+        """Read a scalar, a diagonal or a matrix, whose rows have `role`."""
+
+        def fits(shape: tuple[int, ...]) -> bool:
+            return shape[:1] in [(), (size,)]
+
+        table = read_table(name, raw, Roles((role, "source")), single=size == 1, fits=fits)
+        if not fits(table.shape):
             raise table.refuse(f"a scalar, a diagonal of {size} or a factor with {size} rows")
         if len(table.shape) < 2:
             for part in table.parts:
@@ -124,11 +190,15 @@ class Factor:
     def entries(self, bind: Bind) -> list[Entries]:
         """The entries of G."""
         if len(self.table.shape) == 2:
-            return self.table.matrix(self.table.shape[1], bind)
-        return [part._replace(columns=part.rows) for part in self.table.column(self.size, bind)]
+            parts = self.table.matrix(self.table.shape[1], bind)
+        else:
+            parts = [x._replace(columns=x.rows) for x in self.table.column(self.size, bind)]
+        if self.order is None:
+            return parts
+        return [part._replace(rows=np.argsort(self.order)[part.rows]) for part in parts]
 
 
-def entry(row: int, column: int, data: Any) -> Entries:
+def entry(row: int, column: int, data: Tensor | float) -> Entries:
     """One entry, from a number or from a vector over units."""
     data = data[:, None] if is_symbolic(data) else np.reshape(data, (-1, 1)).astype(float)
     return Entries(np.array([row]), np.array([column]), data)

@@ -1,29 +1,22 @@
 """Matching the rows' unit labels to coefficients that have one value per unit."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytensor.tensor as pt
 
 from pmde._inputs.arrays import is_symbolic, list_rows, read_column
+from pmde._inputs.axes import Axis, RowAxis, is_count
+from pmde._inputs.messages import warn
+from pmde._inputs.types import Data, Tensor
 from pmde._inputs.values import Value
 
-
-def model_coords() -> dict[str, pd.Index]:
-    """The coordinates of the current model, if there is one."""
-    model = pm.Model.get_context(error_if_none=False)
-    if model is None:
-        return {}
-    return {
-        dim: pd.Index(range(int(model.dim_lengths[dim].eval())) if labels is None else labels)
-        for dim, labels in model.coords.items()
-    }
+type Coords = Mapping[Hashable, pd.Index]
 
 
-def read_labels(raw: Any, rows: int) -> pd.Index:
+def read_labels(raw: Data, rows: int) -> pd.Index:
     """Read the `unit` argument; a scalar stands for every row."""
     if pd.api.types.is_scalar(raw):
         return read_column("unit", [raw]).repeat(rows)
@@ -36,13 +29,69 @@ def read_labels(raw: Any, rows: int) -> pd.Index:
     return column.infer_objects()
 
 
-def _is_positional(value: Value) -> bool:
-    return value.labels is None and value.shape[0] > 1
+@dataclass(frozen=True, eq=False)
+class UnitAxis(Axis):
+    """Recognises an argument's axis of units; `Units.bind` matches it. Its labels have rows."""
+
+    def covers(self, other: Axis) -> bool:
+        """Whether `other` has one label for each unit, and perhaps more."""
+        if self.labels is None or other.labels is None or not other.is_labelled:
+            return False
+        return bool(other.labels.is_unique and self.labels.isin(other.labels).all())
+
+    def carries(self, other: Axis) -> int:
+        if other.labels is not None and not other.labels.is_unique:
+            return 0
+        named = self.dim is not None and self.dim == other.dim
+        # States and outputs are often numbered as units are.
+        return 2 * named + (self.covers(other) and other.labels.dtype.kind not in "iuf")
+
+    def match(self, name: str, other: Axis) -> None:
+        return None
 
 
-def _order(column: pd.Index, values: list[Value], coords: dict[str, pd.Index]) -> pd.Index:
+def _is_positional(value: Value, column: pd.Index) -> bool:
+    """Whether a value goes by the units' order. One made with `dims` does unless it names them."""
+    size, labels = value.shape[0], value.labels
+    if size == 1 or labels is None or not is_symbolic(value.data):
+        return size > 1 and labels is None
+    coded = column.dtype.kind in "iu" and column.min() >= 0 and column.max() < size
+    return not column.isin(labels).all() or (coded and column.nunique() < size)
+
+
+def check_not_by_row(value: Value, column: pd.Index, rows: RowAxis) -> None:
+    """Refuse a column of the long table in the place of one value for each unit."""
+    (codes, units), labels = column.factorize(), value.labels
+    if len(units) in (len(column), value.shape[0]) or value.shape[0] < len(column):
+        return
+    whole, index = value.shape[0] == len(column), rows.seen.get("unit", Axis()).labels
+    own = np.arange(len(column)) if whole else np.full(1, -1)
+    indexed = labels is not None and index is not None and labels.is_unique
+    if indexed and not whole:
+        own = labels.get_indexer(index)
+    if own.min() < 0:
+        return
+    unnamed = labels is None or is_count(labels)
+    certain = whole and (labels.equals(index) if indexed else unnamed and is_symbolic(value.data))
+    if not is_symbolic(value.data):
+        if (value.data == value.data[0]).all():
+            return
+        by_row = value.data[own]
+        certain |= (by_row == by_row[np.unique(codes, return_index=True)[1][codes]]).all()
+    message = (
+        f"{value.name} has one value for each row, but a coefficient has one for each unit, so "
+        f"rows would be read as units. Pass one for each of the {len(units)} units, as with "
+        "table.groupby(unit)[column].first(), or a variable with dims and unit_dim."
+    )
+    if certain:
+        raise ValueError(message)
+    if whole and unnamed:
+        warn(message)
+
+
+def _order(column: pd.Index, values: list[Value], coords: Coords) -> pd.Index:
     """The units' order when no `unit_dim` states it."""
-    positional = [value for value in values if _is_positional(value)]
+    positional = [value for value in values if _is_positional(value, column)]
     if isinstance(column, pd.CategoricalIndex):
         labels = column.categories
     elif not positional:
@@ -57,12 +106,12 @@ def _order(column: pd.Index, values: list[Value], coords: dict[str, pd.Index]) -
                 f"which of the {size} values of {value.name} each unit takes. Pass unit_dim=, a "
                 f"Series indexed by unit, a Categorical, or codes 0 to {size - 1}."
             )
-    if any(is_symbolic(value.data) for value in positional):
+    if unnamed := [x for x in positional if is_symbolic(x.data) and x.labels is None]:
         for dim, other in coords.items():
             if len(other) == len(labels) and other.isin(labels).all() and not other.equals(labels):
                 raise ValueError(
                     f"unit orders its labels differently from the model's coordinate {dim!r}, so "
-                    f"{positional[0].name} could be matched either way. Pass unit_dim={dim!r}."
+                    f"{unnamed[0].name} could be matched either way. Pass unit_dim={dim!r}."
                 )
     return labels
 
@@ -74,10 +123,11 @@ class Units:
     labels: pd.Index | None = None
     dim: str | None = None
     used: np.ndarray | None = None  # which units have rows
+    axis: UnitAxis = field(default_factory=UnitAxis)
 
     @classmethod
     def read(
-        cls, column: pd.Index | None, dim: str | None, values: list[Value], coords: dict[str, Any]
+        cls, column: pd.Index | None, dim: str | None, values: list[Value], coords: Coords
     ) -> "Units":
         """Settle the order from the rows' labels and the per-unit `values`."""
         if column is None:
@@ -93,7 +143,8 @@ class Units:
         if not labels.is_unique:
             raise ValueError(f"unit_dim={dim!r} repeats labels. List each unit once.")
         codes = cls(labels, dim, np.ones(len(labels), bool)).codes(column)
-        return cls(labels, dim, np.bincount(codes, minlength=len(labels)) > 0)
+        used = np.bincount(codes, minlength=len(labels)) > 0
+        return cls(labels, dim, used, UnitAxis(None, labels[used], dim))
 
     def __len__(self) -> int:
         return 1 if self.labels is None else len(self.labels)
@@ -116,12 +167,13 @@ class Units:
         """A unit as the end of a clause."""
         return "" if self.labels is None else f" for unit {self.labels.tolist()[code]!r}"
 
-    def bind(self, value: Value, per_unit: bool) -> Any:
+    def bind(self, value: Value, per_unit: bool) -> Tensor:
         """`value`'s data with a leading axis in the units' order, or of length 1."""
         data = pt.specify_shape(value.data, value.shape) if is_symbolic(value.data) else value.data
         if not per_unit:
             return data[None]
-        if value.shape[0] == 1 and (value.labels is None or self.labels is None):
+        soft = is_symbolic(value.data)  # its labels are a coordinate's, perhaps not meant for units
+        if value.shape[0] == 1 and (value.labels is None or self.labels is None or soft):
             return data
         if self.labels is None:
             raise ValueError(
@@ -136,6 +188,9 @@ class Units:
                     "each unit, or one for all."
                 )
             return data
+        if soft and value.shape[0] == len(self):
+            order = Axis(len(self), self.labels, what="units").match(value.name, value.axes[0])
+            return data if order is None else data[order]
         if not value.labels.is_unique:
             raise ValueError(f"{value.name} repeats labels in its index. List each unit once.")
         positions = value.labels.get_indexer(self.labels)

@@ -1,22 +1,30 @@
 """Binding the terms of a process to the rows of a data set."""
 
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.axes import Axis
+from pmde._inputs.calendars import TimeUnit
 from pmde._inputs.clock import Clock, read_times
-from pmde._inputs.matrices import Factor
-from pmde._inputs.units import Units, model_coords, read_labels
+from pmde._inputs.dims import coords_of, model_coords
+from pmde._inputs.frames import Frame, Inputs, row_axis
+from pmde._inputs.matrices import Table
+from pmde._inputs.messages import warn
+from pmde._inputs.types import Data, Dims
+from pmde._inputs.units import Coords, UnitAxis, Units, check_not_by_row, read_labels
+from pmde._inputs.values import Value, axes_of
 from pmde._ops.system import System
 from pmde._processes.blocks import Sketch, pack
 from pmde._processes.problem import Problem
 from pmde._processes.readings import error_block
-from pmde._processes.rows import Rows, as_frame, follow, read_inputs
+from pmde._processes.rows import Rows, follow, input_table
 from pmde._processes.stability import check_stable
 from pmde._processes.terms import Term
-from pmde._solvers.chain.system import STEP
+from pmde._solvers.chain.system import IMPULSE, STATIONARY, STEP
 
 
 def shared_hold(terms: tuple[Term, ...]) -> int:
@@ -24,69 +32,151 @@ def shared_hold(terms: tuple[Term, ...]) -> int:
     return next((term for term in terms if term.sketch.k), terms[0]).hold
 
 
+def check_agreement(terms: tuple[Term, ...], time_units: Iterable[TimeUnit | None] = ()) -> None:
+    """Refuse terms that cannot be added."""
+    driven = [term for term in terms if term.sketch.k]
+    agreements = {
+        "time_unit": len(set(time_units)),
+        "kind of time": len({term.hold == STEP for term in terms}),
+        "number of outputs": len({term.sketch.p for term in terms}),
+        "number of inputs, if they have any": len({term.sketch.k for term in driven}),
+        "hold, if they have inputs": len({term.hold for term in driven}),
+    }
+    for what, count in agreements.items():
+        if count > 1:
+            raise ValueError(f"The terms of a sum must share their {what}. Make them agree.")
+
+
+def _adopt[A: Axis](axis: A, role: str, tables: Iterable[Table], axes: dict[str, Axis]) -> A:
+    """`axis` with the first labels that `tables` have in its `role`, and that are no other's."""
+    for table in tables:
+        for usual, own in table.labelled():
+            others = (other for name, other in axes.items() if name != role)
+            if usual == role and not any(other.carries(own) for other in others):
+                axis = axis.adopt(own)
+    return axis
+
+
+def align(
+    terms: tuple[Term, ...], units: UnitAxis, outputs: Axis, inputs: Inputs
+) -> tuple[tuple[Term, ...], Axis, Inputs]:
+    """Put the coefficients in the order of the data's axes. One without labels takes theirs."""
+    axes = {"unit": units, "output": outputs, "input": inputs}
+    states = [_adopt(Axis(what="states"), "state", term.tables, axes) for term in terms]
+    for term, own in zip(terms, states, strict=True):
+        axes["output"] = outputs = _adopt(outputs, "output", term.tables, {**axes, "state": own})
+        axes["input"] = inputs = _adopt(inputs, "input", term.tables, {**axes, "state": own})
+    terms = tuple(t.arranged({**axes, "state": own}) for t, own in zip(terms, states, strict=True))
+    check_agreement(terms)
+    return terms, outputs, inputs
+
+
+def _check_infusion(terms: tuple[Term, ...], rows: Rows) -> None:
+    """Warn where the default start takes an input that is switched on to have always been on."""
+    driven = [
+        t for t in terms if t.start is None and t.sketch.kind == STATIONARY and t.outline.B.any()
+    ]
+    if not driven or driven[0].hold == IMPULSE:
+        return
+    previous, u = rows.previous(), rows.inputs
+    first, second = previous < 0, (previous >= 0) & (previous[previous] < 0)
+    suspect = (u[first] != 0).any(axis=0)
+    if all(term.outline.G.any() for term in driven):  # measured disturbances are seldom level
+        held = ((u[second] == u[previous[second]]) & (u[second] != 0)).any(axis=0)
+        steady = (u == u[previous])[~first].all(axis=0)
+        suspect = held & (steady | (u == 0).any(axis=0))
+    if (suspect & np.any([term.outline.B.any(axis=0) for term in driven], axis=0)).any():
+        warn(
+            "inputs is not zero in the first row, and the default start is at rest under that "
+            "input, as if it had run for ever. If it begins there, pass start=Start(0, 0), or the "
+            "state that you know. To keep this start, pass start='stationary'."
+        )
+
+
 def bind_rows(
     terms: tuple[Term, ...],
-    time_unit: pd.Timedelta | None,
-    X: Any,
+    time_unit: TimeUnit | None,
+    X: Data,
     *,
-    inputs: Any = None,
-    unit: Any = None,
+    y: Data | None = None,
+    inputs: Data | None = None,
+    unit: Data | None = None,
     unit_dim: str | None = None,
-    chol: Factor | None = None,
-    coords: dict[str, pd.Index] | None = None,
+    dims: Dims = None,
+    chol: Data | None = None,
+    coords: Coords | None = None,
     driven: bool = True,
-) -> Problem:
-    """Read and check the rows, and lay the system out for their units.
+) -> tuple[Problem, Frame, Value | None]:
+    """Read and check the rows, and lay the system out for their units, outputs and inputs.
 
-    `coords` adds to the model's coordinates. Without `driven`, the inputs are zero.
+    Also returns what further arguments are matched to, and `y`. `coords` adds to the model's
+    coordinates. Without `driven`, the inputs are zero.
     """
     if X is None:
         raise ValueError("X is missing. A process in time has no points of its own: give times.")
-    hold, k = shared_hold(terms), max(term.sketch.k for term in terms)
-    labels = read_times("X", X)
-    clock = Clock(time_unit, hold == STEP).set_by(labels, shift=not is_symbolic(X))
+    hold, labels = shared_hold(terms), read_times("X", X)
+    clock = Clock(time_unit, hold == STEP).set_by(labels)
+    clock, live_times = clock.follow(X) if is_symbolic(X) else (clock, None)
     times, origins = clock.measure("X", labels), [term.origin(clock) for term in terms]
 
-    errors = Sketch()
+    frame = Frame(row_axis("X", X, len(times), labels))
+    frame.declare(dims)
+    readings = None if y is None else frame.read_y(y)
+    frame.check_dims(dims)
+    column, axis = None, UnitAxis()
+    if unit is not None:
+        column = read_labels(unit, len(times))
+        frame.rows.note("unit", axes_of(unit))
+        axis = UnitAxis(None, column.unique(), unit_dim or getattr(unit, "name", None))
+    given, ports = Inputs().read(inputs, frame.rows)
+    terms, frame.outputs, ports = align(terms, axis, frame.outputs, ports)
+    errors, factor = Sketch(), None
     if chol is not None:
-        chol.entries(errors)
-    per_unit = [*(v for term in terms for v in term.per_unit), *errors.per_unit, *origins]
-    column = None if unit is None else read_labels(unit, len(times))
-    units = Units.read(column, unit_dim, per_unit, {**(coords or {}), **model_coords()})
-    codes = np.zeros(len(times), np.int64) if column is None else units.codes(column)
+        factor = frame.read_factor("chol", chol, terms[0].sketch.p, axis)
+        factor.entries(errors)
 
-    inputs = as_frame(inputs)
-    names = inputs.columns if isinstance(inputs, pd.DataFrame) else None
-    table = read_inputs(inputs, len(times), k) if driven else np.zeros((len(times), k))
-    rows = Rows(clock, units, labels, times, codes, table, names)
-    rows.check_inputs()
+    per_unit = [*(v for term in terms for v in term.per_unit), *errors.per_unit, *origins]
+    for value in per_unit if column is not None else ():
+        check_not_by_row(value, column, frame.rows)
+    coords = {**(coords or {}), **coords_of(v.data for v in per_unit), **model_coords()}
+    frame.units = units = replace(Units.read(column, unit_dim, per_unit, coords), axis=axis)
+    frame.codes = np.zeros(len(times), np.int64) if column is None else units.codes(column)
+
+    k = max(term.sketch.k for term in terms)
+    table = input_table(given, len(times), k) if driven else np.zeros((len(times), k))
+    rows = Rows(clock, units, labels, times, frame.codes, table, ports)
+    rows.check_inputs(hold)
+    rows.check_doses(hold, np.ones(len(rows), bool))
 
     blocks = [term.block(units.bind) for term in terms]
     for term, block in zip(terms, blocks, strict=True):
         check_stable(term, block, units)
-    starts = np.full((len(units), len(terms) + (chol is not None)), np.nan)
+    starts = np.full((len(units), len(terms) + (factor is not None)), np.nan)
     for b, origin in enumerate(origins):
         starts[:, b] = units.bind(origin, True)
     problem = Problem(
-        system=pack(blocks if chol is None else [*blocks, error_block(chol, units.bind)], hold),
+        system=pack(blocks if factor is None else [*blocks, error_block(factor, units.bind)], hold),
         rows=rows,
-        names=tuple(term.name for term in terms),
+        equations=terms,
+        outputs=frame.outputs,
         origins=starts,
         given=np.flatnonzero([term.has_start for term in terms]),
         gapless=driven and hold == STEP and any(block.parts["B"] for block in blocks),
-        live=follow(rows, X, unit, inputs),
+        live=follow(rows, live_times, unit, given),
     )
     problem.check_start("X", rows)
     problem.check_gaps("X")
-    return problem
+    _check_infusion(terms, rows)
+    return problem, frame, readings
 
 
 def bind_alone(
-    terms: tuple[Term, ...], unit_dim: str | None, coords: dict[str, pd.Index]
+    terms: tuple[Term, ...], unit_dim: str | None, coords: Coords
 ) -> tuple[System, Units]:
     """Lay the system out with no rows, for all the units that its coefficients have."""
+    terms = align(terms, UnitAxis(dim=unit_dim), Axis(what="outputs"), Inputs())[0]
     values = [value for term in terms for value in term.per_unit if value.shape[0] > 1]
-    coords, column = {**coords, **model_coords()}, None
+    coords, column = {**coords, **coords_of(v.data for v in values), **model_coords()}, None
     if unit_dim is not None:
         column = coords.get(unit_dim, pd.Index([]))
     elif values:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from pmde._inputs.arrays import list_rows
+from pmde._inputs.coordinates import plain_labels
 from pmde._processes.draws import Draws
 from pmde._processes.fit import Fit
 from pmde._solvers.chain.likelihood import likelihood
@@ -48,7 +49,7 @@ def entry_labels(fit: Fit) -> dict[str, np.ndarray]:
     rows, (row, output) = fit.problem.rows, present.nonzero()
     labels = {"row": row}
     if present.shape[1] > 1:
-        labels["output"] = np.asarray(fit.readings.outputs)[output]
+        labels["output"] = plain_labels(fit.readings.outputs)[output]
     if rows.units.labels is not None:
         labels["unit"] = np.array(rows.units.labels.astype(str), dtype=str)[rows.codes[row]]
     return labels

@@ -1,19 +1,18 @@
 """A polynomial in `D` as a block of states."""
 
-from typing import Any
-
 import pandas as pd
 
 from pmde._equations.operators import Expression, as_operator, polynomial
 from pmde._inputs.arrays import is_symbolic
-from pmde._inputs.matrices import Bind, entry, read_table, read_vector
-from pmde._inputs.values import check_deviation
+from pmde._inputs.matrices import Bind, Entries, Roles, Table, entry, read_table, read_vector
+from pmde._inputs.types import Data, Tensor
+from pmde._inputs.values import Value, check_deviation
 from pmde._processes.blocks import Block, Sketch
 from pmde._solvers.chain.system import STATIONARY
 
 
-def _coefficients(name: str, operator: Expression, bind: Bind) -> dict[int, Any]:
-    def scalar(value: Any) -> Any:
+def _coefficients(name: str, operator: Expression, bind: Bind) -> dict[int, Tensor]:
+    def scalar(value: Value) -> Tensor:
         if value.ndim > 1:
             raise ValueError(
                 f"{name} has a coefficient of shape {value.shape}. Give a scalar, or one value for "
@@ -32,7 +31,15 @@ def _powers(name: str, operator: Expression) -> list[int]:
 class Companion:
     """Gives the block of an `ODE`, whose states are f, f′ and so on."""
 
-    def __init__(self, operator: Any, noise: Any, output: Any, forcing: Any) -> None:
+    state = "state"
+
+    def __init__(
+        self,
+        operator: Expression,
+        noise: Data | Table,
+        output: Expression | Data,
+        forcing: Data | Table | None,
+    ) -> None:
         operator, output = as_operator(operator, "operator"), as_operator(output, "output")
         powers, reads = _powers("operator", operator), _powers("output", output)
         n = max(powers, default=0)
@@ -43,14 +50,18 @@ class Companion:
                 f"output must be non-zero and of lower order than the operator's {n}, or it would "
                 f"hold white noise; it is {output!r}. Lower its order, or raise the operator's."
             )
-        noise = read_vector("noise", noise, 1, "noise sources")
+        noise = read_vector("noise", noise, 1, "source")
         check_deviation(noise.parts[0].value)
-        k = 0
+        k, self.tables = 0, {}
         if forcing is not None:
-            forcing = read_table("forcing", forcing, 1, single=isinstance(forcing, pd.Series))
-            k = max(forcing.shape, default=1)
+            single = isinstance(forcing, pd.Series)
+            forcing = read_table("forcing", forcing, Roles(("input",)), single=single)
+            k, self.tables = max(forcing.shape, default=1), {"forcing": forcing}
         self.operator, self.output, self.noise, self.forcing = operator, output, noise, forcing
         self.powers, self.reads, self.k = powers, reads, k
+
+    def with_tables(self, tables: dict[str, Table]) -> "Companion":
+        return Companion(self.operator, self.noise, self.output, tables.get("forcing"))
 
     def __call__(self, bind: Bind) -> Block:
         n, k = self.powers[-1], self.k
@@ -61,7 +72,7 @@ class Companion:
                 f"operator loses its term in D**{n} for some units. All must have the same order."
             )
 
-        def last_row(table: Any) -> list[Any]:
+        def last_row(table: Table) -> list[Entries]:
             parts = table.matrix(max(table.shape, default=1), bind)
             return [e._replace(rows=e.rows + n - 1, data=e.data / a[n][:, None]) for e in parts]
 

@@ -11,12 +11,16 @@ from pytensor.graph import Constant
 from pytensor.raise_op import CheckAndRaise
 
 from pmde._inputs.arrays import is_symbolic, list_rows, to_array, to_floats
+from pmde._inputs.axes import Axis
+from pmde._inputs.calendars import TimeUnit
 from pmde._inputs.clock import Clock, read_times
-from pmde._inputs.units import Units
+from pmde._inputs.frames import Inputs
+from pmde._inputs.limits import check_kernel_size
+from pmde._inputs.units import UnitAxis, Units
 from pmde._ops.arrays import join, module, scatter
 from pmde._ops.covariance import gram
 from pmde._ops.held import held
-from pmde._processes.binding import shared_hold
+from pmde._processes.binding import align, shared_hold
 from pmde._processes.blocks import pack
 from pmde._processes.stability import check_stable
 from pmde._processes.terms import Term
@@ -82,20 +86,21 @@ def provided(result: Any, possible: Any, message: str) -> Any:
     return CheckAndRaise(ValueError, message)(pt.as_tensor(result), possible)
 
 
-def time_covariance(terms: tuple[Term, ...], time_unit: pd.Timedelta | None) -> Covariance:
+def time_covariance(terms: tuple[Term, ...], time_unit: TimeUnit | None) -> Covariance:
     """The result of `Process.cov_func`."""
+    terms = align(terms, UnitAxis(), Axis(what="outputs"), Inputs())[0]
     for term in terms:
         if term.sketch.flat:
             raise ValueError(
                 "start is diffuse, and a flat direction has no covariance. Pass start=Start(mean, "
                 "scale, time), or use kernel with null_space."
             )
-        if term.has_start and term._time is None:
+        if term.has_start and term.start_time is None:
             raise ValueError(
                 "Start has no time, so the kernel would depend on which points it is asked for. "
                 "Pass Start(mean, scale, time=...)."
             )
-        times = 1 if term._time is None else len(term._time[0])
+        times = np.size(getattr(term.start_time, "values", 0))
         if times > 1 or any(value.shape[0] > 1 for value in term.per_unit):
             raise ValueError(
                 "A coefficient or Start.time has one value for each unit, but a covariance "
@@ -107,7 +112,7 @@ def time_covariance(terms: tuple[Term, ...], time_unit: pd.Timedelta | None) -> 
 class TimeCovariance(Covariance):
     """X holds times and, if there are several outputs, the output's number (theorem 10)."""
 
-    def __init__(self, terms: tuple[Term, ...], time_unit: pd.Timedelta | None) -> None:
+    def __init__(self, terms: tuple[Term, ...], time_unit: TimeUnit | None) -> None:
         blocks = [term.block(Units().bind) for term in terms]
         for term, block in zip(terms, blocks, strict=True):
             check_stable(term, block, Units())
@@ -128,7 +133,7 @@ class TimeCovariance(Covariance):
         tables = {name: self._columns(name, X) for name, X in named.items()}
         clock, found = self._clock, []
         if any(map(is_symbolic, tables.values())):
-            clock = clock.set_by(pd.Index([0.0]), shift=False)
+            clock = clock.set_by(pd.Index([0.0]))
             clock.measure("X", pd.Index([0.0]))  # numbers are refused with a time_unit
         for name, X in tables.items():
             t, *rest = (
@@ -138,7 +143,7 @@ class TimeCovariance(Covariance):
                 t = t.astype("float64")
             else:
                 labels = read_times(name, t)
-                clock = clock if clock.kind else clock.set_by(labels)
+                clock = clock if clock.origin is not None else clock.set_by(labels)
                 t, rest = clock.measure(name, labels), [to_floats(name, x) for x in rest]
             found.append(self._locate(name, clock, t, *rest))
         return found
@@ -201,6 +206,8 @@ class TimeCovariance(Covariance):
 
     def _matrix(self, X: Any, Xs: Any) -> Any:
         sets = self._read(X=X) if Xs is None else self._read(X=X, Xs=Xs)
+        if module(*(points[0] for points in sets)) is np:
+            check_kernel_size(len(sets[0][0]), len(sets[-1][0]))
         t, leads, C = (join(list(parts), axis=0) for parts in zip(*sets, strict=True))
         xp, count = module(t), sets[0][0].shape[0]
         order = xp.argsort(held(t))

@@ -20,7 +20,12 @@ from rich.console import Console
 from rich.progress import track
 
 from pmde._inputs.arrays import INTERPRETED, is_symbolic
+from pmde._inputs.axes import Axis
+from pmde._inputs.limits import MOST_ENTRIES, check_size
+from pmde._inputs.messages import warn
+from pmde._inputs.types import Idata, Tensor
 from pmde._inputs.units import Units
+from pmde._inputs.values import axes_of
 
 
 def is_random(variable: Any) -> bool:
@@ -68,7 +73,9 @@ def mix(moments: Iterator[tuple[Any, Any]]) -> dict[str, np.ndarray]:
     return {"mean": centre, "sd": np.sqrt(scatter / count)}
 
 
-def _as_dataset(idata: Any) -> xr.Dataset:
+def _as_dataset(idata: Idata) -> xr.Dataset:
+    if isinstance(idata, xr.DataArray) and idata.name is not None:
+        idata = idata.to_dataset()
     if isinstance(idata, xr.DataTree):
         if "posterior" not in idata.children and not idata.data_vars:
             raise ValueError(
@@ -82,9 +89,34 @@ def _as_dataset(idata: Any) -> xr.Dataset:
             "dict from the variables' names to values."
         )
     if "sample" in idata.dims:
+        idata = idata.reset_index("sample") if "sample" in idata.indexes else idata
         idata = idata.drop_vars(["sample", "chain", "draw"], errors="ignore")
         idata = idata.rename_dims(sample="draw")
     return idata.expand_dims([dim for dim in ("chain", "draw") if dim not in idata.dims])
+
+
+def _in_order(
+    name: str, values: xr.DataArray, lead: tuple[str, ...], axes: Sequence[Axis], units: Units
+) -> xr.DataArray:
+    """A variable's draws with `lead` first, and then in the order of its own `axes`."""
+    names = [axis.dim for axis in axes]
+    values = values.transpose(*lead, *(names if set(names) <= set(values.dims) else ()), ...)
+    for dim, axis in zip(values.dims[len(lead) :], axes, strict=False):
+        if (labels := values.indexes.get(dim)) is None:
+            continue
+        wanted = units.labels if axis.labels is None and dim == units.dim else axis.labels
+        if wanted is None or not labels.is_unique:
+            continue
+        positions = labels.get_indexer(wanted)
+        if positions.min() < 0 and dim == units.dim:
+            raise ValueError(
+                f"idata has no {name} for the units {wanted[positions < 0][:5].tolist()}. Pass the "
+                "draws of this model, with all its units."
+            )
+        if positions.min() < 0 or (dim != units.dim and len(labels) != len(wanted)):
+            positions = axis.match(f"{name} in idata", Axis(len(labels), labels))
+        values = values if positions is None else values.isel({dim: positions})
+    return values
 
 
 class Draws:
@@ -106,12 +138,17 @@ class Draws:
         """The labels along the posterior's dimensions."""
         return dict(self._source.indexes) if self.coords else {}
 
+    def count(self, draws: int | None) -> int:
+        """The number of paths that `draws` asks for."""
+        if draws is not None and (not isinstance(draws, Integral) or draws < 1):
+            raise ValueError(f"draws must be a whole number from 1 up, not {draws!r}.")
+        check_size("draws", draws or 0, "paths", MOST_ENTRIES, "Ask for fewer.")
+        return self.size if draws is None else int(draws)
+
     def choose(self, draws: int | None, rng: np.random.Generator) -> tuple[np.ndarray, dict]:
         """The parameter draw behind each path, and the paths' coordinates."""
         if draws is None:
             return np.arange(self.size), self.coords or {"chain": [0], "draw": [0]}
-        if not isinstance(draws, Integral) or draws < 1:
-            raise ValueError(f"draws must be a whole number from 1 up, not {draws!r}.")
         return np.resize(rng.permutation(self.size), draws), {"chain": [0], "draw": range(draws)}
 
     def take(self, index: np.ndarray, lead: dict[str, Any]) -> xr.Dataset | None:
@@ -128,17 +165,11 @@ class Draws:
 
     def _column(self, variable: Any, units: Units) -> np.ndarray:
         """A variable's values, one row for each draw."""
-        values = self._source[variable.name]
-        if self.coords:
-            if units.dim in values.indexes:
-                assert units.labels is not None
-                if absent := units.labels.difference(values.indexes[units.dim]).tolist():
-                    raise ValueError(
-                        f"idata has no {variable.name} for the units {absent[:5]}. Pass the draws "
-                        "of this model, with all its units."
-                    )
-                values = values.sel({units.dim: np.asarray(units.labels)})
-            values = values.transpose("chain", "draw", ...)
+        values, axes = self._source[variable.name], axes_of(variable)
+        if isinstance(values, pd.Series | pd.DataFrame):
+            values = xr.DataArray(values, dims=[f"dim_{i}" for i in range(values.ndim)])
+        if isinstance(values, xr.DataArray):
+            values = _in_order(variable.name, values, tuple(self.coords), axes, units)
         values = np.asarray(values, variable.dtype)
         shape, wanted = values.shape[len(self.shape) :], variable.type.shape
         if len(shape) != len(wanted) or any(
@@ -166,6 +197,19 @@ class Draws:
                 "pm.sample or pm.find_MAP on this model, or build the process from plain numbers."
             )
         return inputs
+
+    def check_not_shared(self, coefficients: Tensor) -> None:
+        """Warn where several new units would take one draw of what stands for their spread."""
+        inputs = self._inputs([coefficients], False) if is_symbolic(coefficients) else []
+        sources = ancestors([coefficients], inputs) if is_symbolic(coefficients) else []
+        drawn = [x for x in sources if is_random(x) and x not in inputs and hasattr(x, "ndim")]
+        if all(x.ndim == 0 for x in drawn) and any(inputs or not x.name for x in drawn):
+            warn(
+                "unit has several labels, but the random variables that idata lacks are scalars, "
+                "so all those units get the same draw. For a draw each, give them one entry for "
+                "each unit, as in pm.LogNormal.dist(centre, spread, shape=2), with a Categorical "
+                "or codes from 0 as unit."
+            )
 
     def evaluate(
         self,

@@ -1,14 +1,15 @@
 """A process as a latent variable of a model."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import Variable
 
 from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.types import Data, Dims
 from pmde._ops.readings import readings_rv
 from pmde._processes.fit import Fit
 from pmde._processes.problem import Problem
@@ -25,16 +26,16 @@ class Latent:
 
     terms: tuple[Term, ...]
     problem: Problem
-    states: Any
+    states: Variable
 
 
 def add_prior(
-    name: str, terms: tuple[Term, ...], problem: Problem, reparameterize: bool, dims: Any
-) -> Any:
+    name: str, terms: tuple[Term, ...], problem: Problem, reparameterize: bool, dims: Dims
+) -> Variable:
     """Add the variables of `prior` to the current model."""
     rows, system, (n, p, _, d, *_) = problem.rows, problem.system, problem.system.shape
     dims = check_new_variable(name, dims, (len(rows), p)[: 1 + (p > 1)])
-    back: Any = slice(None)
+    back: slice | np.ndarray = slice(None)
     if problem.live is None and (repeats := rows.repeats()).any():
         # Rows at one time share one state.
         order, distinct = rows.order(), np.flatnonzero(~repeats)
@@ -47,7 +48,7 @@ def add_prior(
         problem.check_status(*transitions(system.shape, *system.arguments(problem.layout()))[0])
 
     if not reparameterize:
-        check_density(terms, problem)
+        check_density(problem.equations, problem)
 
     layout, codes = problem.model_layout()
     count = layout.order.shape[0]
@@ -72,8 +73,13 @@ def add_prior(
 
 
 def add_conditional(
-    name: str, terms: tuple[Term, ...], at: Any, given: Any, dims: Any, **options: Any
-) -> Any:
+    name: str,
+    terms: tuple[Term, ...],
+    at: Data,
+    given: Variable,
+    dims: Dims,
+    **options: Data | None,
+) -> Variable:
     """Continue a latent variable: its states are exact readings of themselves."""
     latent = getattr(getattr(given, "tag", None), "pmde", None)
     if latent is None or latent.terms != terms:
@@ -83,6 +89,8 @@ def add_conditional(
     problem = latent.problem
     rows, (n, p, *_) = len(problem.rows), problem.system.shape
     nothing = np.zeros((1, n))
-    readings = Readings(np.empty((rows, p)), nothing, nothing, False, pd.RangeIndex(p))
+    readings = Readings(
+        np.empty((rows, p)), nothing, nothing, False, pd.RangeIndex(p), problem.outputs
+    )
     query = Query.read(Fit(problem, readings, np.arange(rows)), at, **options)
-    return query.variable(name, dims, pt.specify_shape(latent.states, (rows, n)))
+    return replace(query, given=pt.specify_shape(latent.states, (rows, n))).variable(name, dims)

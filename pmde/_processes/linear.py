@@ -1,73 +1,99 @@
 """The three ways to write an equation in time."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from pmde._equations.operators import Expression
-from pmde._inputs.clock import read_time_unit
-from pmde._inputs.matrices import Bind, Factor, identity, read_table
+from pmde._inputs.calendars import read_time_unit
+from pmde._inputs.matrices import Bind, Factor, Roles, Table, identity, read_table
+from pmde._inputs.types import Data, Duration
 from pmde._processes.blocks import Block
 from pmde._processes.companion import Companion
 from pmde._processes.process import Process
-from pmde._processes.terms import Start, Term
+from pmde._processes.terms import Form, Start, Term
 from pmde._solvers.chain.system import IMPULSE, LINEAR, STATIONARY, STEP, ZERO
 
 
-def _read_hold(hold: Any) -> int:
+def _read_hold(hold: str) -> int:
     holds = {"zero": ZERO, "linear": LINEAR, "impulse": IMPULSE}
     if not isinstance(hold, str) or hold not in holds:
         raise ValueError(f"hold must be one of {list(holds)}, not {hold!r}.")
     return holds[hold]
 
 
-def _matrices(A: Any, noise: Any, B: Any, C: Any, D: Any) -> Callable[[Bind], Block]:
-    A = read_table("A", A, 2, single=not isinstance(A, list | tuple))
-    n = max(A.shape, default=1)
-    if A.shape not in [(), (1,), (n, n)]:
-        raise A.refuse("square")
-    noise, p, k = Factor.read("noise", noise, n), n, 0
-    if B is not None:
-        B = read_table("B", B, 2, single=n == 1)
-        k = B.shape[1] if len(B.shape) == 2 else 1
-        if (B.shape or (1,))[0] != n:
-            raise B.refuse(f"a vector of {n} for one input, or a matrix with {n} rows")
-    if C is not None:
-        C = read_table("C", C, 2, single=n == 1)
-        p = C.shape[0] if len(C.shape) == 2 else 1
-        if (C.shape or (1,))[-1] != n:
-            raise C.refuse(f"a vector of {n} for one output, or a matrix with {n} columns")
-    if isinstance(D, Expression):
-        raise TypeError("D here is the matrix in the output Cx + Du, not pmde.D. Pass numbers.")
-    if isinstance(D, int | float) and D == 0:
-        D = None
-    if D is not None:
-        D = read_table("D", D, 2, single=p == k == 1)
-        size = int(np.prod(D.shape))
-        k = k or max(1, size // p)
-        if D.shape != (p, k) and (len(D.shape) == 2 or size != p * k or min(p, k) > 1):
-            raise D.refuse(f"a matrix of {p} outputs by {k} inputs")
+def _is_square(shape: tuple[int, ...]) -> bool:
+    return shape in [(), (1,), shape[:1] * 2]
 
-    def dynamics(bind: Bind) -> Block:
+
+class Matrices:
+    """Gives the block of an `SDE` or a `StateSpace`."""
+
+    def __init__(
+        self,
+        A: Data | Table,
+        noise: Data | Table,
+        B: Data | Table | None = None,
+        C: Data | Table | None = None,
+        D: Data | Table | None = None,
+    ) -> None:
+        self.state = state = "output" if C is None else "state"
+        single = not isinstance(A, list | tuple)
+        A = read_table("A", A, Roles((state, state)), single=single, fits=_is_square)
+        if not _is_square(A.shape):
+            raise A.refuse("square")
+        n = p = max(A.shape, default=1)
+        self.tables, k = {"A": A, "noise": Factor.read("noise", noise, n, state).table}, 0
+
+        def has_states(axis: int) -> Callable[[tuple[int, ...]], bool]:
+            return lambda shape: (shape or (1,))[axis] == n
+
+        if B is not None:
+            B = read_table("B", B, Roles((state, "input")), single=n == 1, fits=has_states(0))
+            self.tables["B"], k = B, B.shape[1] if len(B.shape) == 2 else 1
+            if not has_states(0)(B.shape):
+                raise B.refuse(f"a vector of {n} for one input, or a matrix with {n} rows")
+        if C is not None:
+            C = read_table("C", C, Roles(("output", state), 1), single=n == 1, fits=has_states(-1))
+            self.tables["C"], p = C, C.shape[0] if len(C.shape) == 2 else 1
+            if not has_states(-1)(C.shape):
+                raise C.refuse(f"a vector of {n} for one output, or a matrix with {n} columns")
+        if isinstance(D, Expression):
+            raise TypeError("D here is the matrix in the output Cx + Du, not pmde.D. Pass numbers.")
+        if not (D is None or (isinstance(D, int | float) and D == 0)):
+            D = read_table("D", D, Roles(("output", "input"), int(p == 1)), single=p == k == 1)
+            size = int(np.prod(D.shape))
+            self.tables["D"], k = D, k or max(1, size // p)
+            if D.shape != (p, k) and (len(D.shape) == 2 or size != p * k or min(p, k) > 1):
+                raise D.refuse(f"a matrix of {p} outputs by {k} inputs")
+        self.n, self.p, self.k = n, p, k
+
+    def with_tables(self, tables: dict[str, Table]) -> "Matrices":
+        return Matrices(**tables)
+
+    def __call__(self, bind: Bind) -> Block:
+        n, k, tables = self.n, self.k, self.tables
         parts = {
-            "F": A.matrix(n, bind),
-            "G": noise.entries(bind),
-            "B": [] if B is None else B.matrix(k, bind),
-            "C": identity(n) if C is None else C.matrix(n, bind),
-            "D": [] if D is None else D.matrix(k, bind),
+            "F": tables["A"].matrix(n, bind),
+            "G": Factor(tables["noise"], n).entries(bind),
+            "B": tables["B"].matrix(k, bind) if "B" in tables else [],
+            "C": tables["C"].matrix(n, bind) if "C" in tables else identity(n),
+            "D": tables["D"].matrix(k, bind) if "D" in tables else [],
         }
-        return Block(n, p, k, STATIONARY, 0, parts)
-
-    return dynamics
+        return Block(n, self.p, k, STATIONARY, 0, parts)
 
 
 class _Equation(Process):
     def __init__(
-        self, dynamics: Any, start: Any, mean: Any, hold: int, time_unit: Any, name: str | None
+        self,
+        form: Form,
+        start: str | Start | None,
+        mean: Data,
+        hold: int,
+        time_unit: Duration | None,
+        name: str | None,
     ) -> None:
-        term = Term(dynamics, start, mean, hold, name, dated=time_unit is not None)
-        super().__init__((term,), read_time_unit(time_unit))
+        super().__init__((Term(form, start, mean, hold, name),), read_time_unit(time_unit))
 
 
 class ODE(_Equation):
@@ -95,7 +121,8 @@ class ODE(_Equation):
         How inputs run from a row to the next: ``"zero"`` holds them, ``"linear"`` interpolates,
         and with ``"impulse"`` the state jumps at each row's time, before it is read.
     time_unit
-        The duration of one unit of time, such as ``"1D"``, if times are dates or timedeltas.
+        What one unit of time is, if times are dates or timedeltas: a duration such as ``"1D"``, or
+        a calendar frequency such as ``"MS"`` or ``"B"``, whose periods are counted.
     name
         Picks this term out of a sum.
 
@@ -109,15 +136,15 @@ class ODE(_Equation):
 
     def __init__(
         self,
-        operator: Any,
-        noise: Any,
+        operator: Expression,
+        noise: Data,
         *,
-        output: Any = 1,
-        forcing: Any = None,
+        output: Expression | Data = 1,
+        forcing: Data | None = None,
         start: str | Start | None = None,
-        mean: Any = 0,
+        mean: Data = 0,
         hold: str = "zero",
-        time_unit: Any = None,
+        time_unit: Duration | None = None,
         name: str | None = None,
     ) -> None:
         dynamics = Companion(operator, noise, output, forcing)
@@ -155,20 +182,20 @@ class SDE(_Equation):
 
     def __init__(
         self,
-        A: Any,
-        noise: Any,
+        A: Data,
+        noise: Data,
         *,
-        B: Any = None,
-        C: Any = None,
-        D: Any = None,
+        B: Data | None = None,
+        C: Data | None = None,
+        D: Data | None = None,
         start: str | Start | None = None,
-        mean: Any = 0,
+        mean: Data = 0,
         hold: str = "zero",
-        time_unit: Any = None,
+        time_unit: Duration | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(
-            _matrices(A, noise, B, C, D), start, mean, _read_hold(hold), time_unit, name
+            Matrices(A, noise, B, C, D), start, mean, _read_hold(hold), time_unit, name
         )
 
 
@@ -188,15 +215,15 @@ class StateSpace(_Equation):
 
     def __init__(
         self,
-        A: Any,
-        noise: Any,
+        A: Data,
+        noise: Data,
         *,
-        B: Any = None,
-        C: Any = None,
-        D: Any = None,
+        B: Data | None = None,
+        C: Data | None = None,
+        D: Data | None = None,
         start: str | Start | None = None,
-        mean: Any = 0,
-        time_unit: Any = None,
+        mean: Data = 0,
+        time_unit: Duration | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(_matrices(A, noise, B, C, D), start, mean, STEP, time_unit, name)
+        super().__init__(Matrices(A, noise, B, C, D), start, mean, STEP, time_unit, name)

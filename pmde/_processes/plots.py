@@ -8,6 +8,8 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
+from pmde._inputs.calendars import TimeUnit
+
 MOST_PANELS = 36
 
 
@@ -31,10 +33,10 @@ def panels(count: int, ax: Any, columns: int = 1, **options: Any) -> np.ndarray:
     return grid[1].ravel()[:count]
 
 
-def _abscissa(times: pd.Index, time_unit: pd.Timedelta | None) -> tuple[Any, str]:
-    if isinstance(times, pd.TimedeltaIndex):
-        return times / time_unit, f"time (unit: {time_unit})"
-    return times, "time"
+def _abscissa(times: pd.Index, time_unit: TimeUnit | None) -> tuple[pd.Index, str]:
+    if isinstance(times, pd.TimedeltaIndex) and time_unit is not None:
+        return times / time_unit.duration, f"time (unit: {time_unit})"
+    return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times, "time"
 
 
 def _long(array: Any) -> xr.DataArray:

@@ -5,12 +5,29 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.coordinates import plain_labels
+from pmde._inputs.messages import warn
+from pmde._inputs.types import Data, Dims, Idata, Likelihood, Seed, Tensor
 from pmde._inputs.units import Units
 from pmde._processes.draws import Draws
 from pmde._processes.prediction import Prediction
+
+FEWEST_WEIGHTS = 25  # from which Pareto smoothing can fit a tail
+NO_UNITS = "per='unit' needs a fit with unit=. Use per='reading' or per='all'."
+
+
+def _smoothed(density: xr.DataArray) -> xr.DataArray:
+    """Pareto-smoothed weights that take each entry out; equal if its density is one number."""
+    lead, (dim,) = ["chain", "draw"], density.dims[2:]
+    varies, weights = (density.max(lead) - density.min(lead)).values > 1e-9, xr.ones_like(density)
+    if varies.any():
+        logs = density.isel({dim: varies}).azstats.psislw(dim=lead)[0]
+        weights.values[..., varies] = np.exp(logs.transpose(*density.dims).values)
+    return weights
 
 
 class Posterior(ABC):
@@ -30,8 +47,9 @@ class Posterior(ABC):
     array([ 0.35, -0.03])
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, offset: Tensor) -> None:
         self._name = name
+        self._has_offset = is_symbolic(offset) or bool(np.nan_to_num(offset).any())
 
     def __repr__(self) -> str:
         return f"<Posterior {self._name!r}>"
@@ -51,6 +69,31 @@ class Posterior(ABC):
     @abstractmethod
     def _entries(self) -> dict[str, np.ndarray]:
         """Where in `y` each entry present is."""
+
+    def _by_unit(self, draws: Draws, show: bool) -> tuple[np.ndarray, pd.Index]:
+        """The log density of each unit's readings, as (draws, units), and the units' labels."""
+        raise ValueError(NO_UNITS)
+
+    def _ask(
+        self,
+        at: Data | None,
+        states: bool,
+        component: str | int | None,
+        pred_noise: Data | Likelihood,
+        offset: Data | None,
+        inputs: Data | None,
+        unit: Data | None,
+        dims: Dims = None,
+    ) -> Prediction:
+        """`_query`, for a user who may have forgotten the offset."""
+        options = pred_noise, 0 if offset is None else offset, inputs, unit, dims
+        query = self._query(at, states, component, *options)
+        if offset is None and self._has_offset and not states and component is None:
+            warn(
+                f"{self._name!r} was fitted with an offset, and this result leaves it out. Pass "
+                "offset= with its value at these rows, or offset=0 for the process alone."
+            )
+        return query
 
     def _correct(self, query: Prediction, *options: Any) -> xr.DataTree:
         raise ValueError("With sigma or chol the posterior is exact: there is nothing to correct.")
@@ -77,10 +120,10 @@ class Posterior(ABC):
         return xr.DataArray(values, coords, [*draws.coords, dim], self._name)
 
     @abstractmethod
-    def plot(self, at: Any = None, idata: Any = None, *, ax: Any = None) -> Any:
+    def plot(self, at: Data | None = None, idata: Idata = None, *, ax: Any = None) -> Any:
         """Plot the data, the mean and its uncertainty, and return the axes."""
 
-    def log_marginal_likelihood(self, idata: Any = None, *, progressbar: bool = True) -> Any:
+    def log_marginal_likelihood(self, idata: Idata = None, *, progressbar: bool = True) -> Any:
         """The log density of `y`, with the process integrated out and every constant included.
 
         Returns a float, or for draws a DataArray over chain and draw.
@@ -93,15 +136,15 @@ class Posterior(ABC):
 
     def predict(
         self,
-        at: Any = None,
-        idata: Any = None,
+        at: Data | None = None,
+        idata: Idata = None,
         *,
         states: bool = False,
         component: str | int | None = None,
-        pred_noise: Any = False,
-        offset: Any = 0,
-        inputs: Any = None,
-        unit: Any = None,
+        pred_noise: Data | Likelihood = False,
+        offset: Data | None = None,
+        inputs: Data | None = None,
+        unit: Data | None = None,
         progressbar: bool = True,
     ) -> xr.Dataset:
         """The ``"mean"`` and ``"sd"`` of the output, mixed over the draws.
@@ -120,11 +163,12 @@ class Posterior(ABC):
             at the new rows here. Under a `likelihood` this gives readings, whose moments come from
             4,000 draws; if it differs by row, give a function like it for the new rows.
         offset
-            Added to the result. The fitted offset is left out; the process's `mean` is included.
+            Added to the result. The fitted offset is left out, with a warning unless this is given;
+            the process's `mean` is included.
         inputs
             One row for each row of `at`. Only rows after the unit's last fitted time are read.
         unit
-            One label for each row of `at`, or one for all. Without `at`, that unit's rows.
+            One label for each row of `at`, or one for all. Without `at`, the units whose rows to give.
 
         Returns
         -------
@@ -132,22 +176,22 @@ class Posterior(ABC):
             Over ``time``, or with units over ``row``; then ``output`` or ``state``. For a field,
             over ``point``, ``node`` or the grid's axes.
         """
-        query = self._query(at, states, component, pred_noise, offset, inputs, unit)
+        query = self._ask(at, states, component, pred_noise, offset, inputs, unit)
         return query.moments(Draws(idata), progressbar)
 
     def sample(
         self,
-        at: Any = None,
-        idata: Any = None,
+        at: Data | None = None,
+        idata: Idata = None,
         *,
         draws: int | None = None,
-        random_seed: Any = None,
+        random_seed: Seed = None,
         states: bool = False,
         component: str | int | None = None,
-        pred_noise: Any = False,
-        offset: Any = 0,
-        inputs: Any = None,
-        unit: Any = None,
+        pred_noise: Data | Likelihood = False,
+        offset: Data | None = None,
+        inputs: Data | None = None,
+        unit: Data | None = None,
         progressbar: bool = True,
     ) -> xr.DataArray:
         """Joint paths, leading with chain and draw.
@@ -155,7 +199,7 @@ class Posterior(ABC):
         There is one path for each posterior draw, or `draws` in all as one chain, whose parameters
         are picked at random and as evenly as possible. The other arguments are those of `predict`.
         """
-        query = self._query(at, states, component, pred_noise, offset, inputs, unit)
+        query = self._ask(at, states, component, pred_noise, offset, inputs, unit)
         return query.paths(Draws(idata), draws, random_seed, progressbar).rename(self._name)
 
     def conditional(
@@ -163,42 +207,65 @@ class Posterior(ABC):
         name: str,
         at: Any,
         *,
-        dims: Any = None,
+        dims: Dims = None,
         states: bool = False,
         component: str | int | None = None,
-        pred_noise: Any = False,
-        offset: Any = 0,
-        inputs: Any = None,
-        unit: Any = None,
+        pred_noise: Data | Likelihood = False,
+        offset: Data | None = None,
+        inputs: Data | None = None,
+        unit: Data | None = None,
     ) -> Any:
         """Add a joint path to the current model, for `pm.sample_posterior_predictive`.
 
         It is a function of the parameters and of the new standard normals ``{name}_normals``, and
         has no gradient. The other arguments are those of `predict`.
         """
-        query = self._query(at, states, component, pred_noise, offset, inputs, unit)
+        query = self._ask(at, states, component, pred_noise, offset, inputs, unit, dims)
         return query.variable(name, dims)
 
-    def compute_log_likelihood(self, idata: Any, *, progressbar: bool = True) -> Any:
-        """Store leave-one-out log densities for `az.loo` and `az.compare`; return `idata`.
+    def compute_log_likelihood(
+        self, idata: xr.DataTree, per: str | None = None, *, progressbar: bool = True
+    ) -> xr.DataTree:
+        """Store log densities as ``idata["log_likelihood"][name]``, and return `idata`.
 
-        ``idata["log_likelihood"][name]`` becomes log p(yᵢ | all other y, parameters), for each
-        entry that is present, along the dimension ``{name}_entry``. Other variables are kept. The
-        terms are exact for Gaussian errors. Under a `likelihood` they are approximate, and a
-        warning says so.
+        Other variables are kept.
+
+        Parameters
+        ----------
+        per
+            ``"reading"``, the default, is for `az.loo` and `az.compare`: log p(yᵢ | all other y,
+            parameters) for each entry that is present, along the dimension ``{name}_entry``. These
+            are exact for Gaussian errors; under a `likelihood` a warning says that they are not.
+            ``"unit"`` gives each unit's joint density along ``{name}_unit``, for leaving one unit
+            out. ``"all"`` gives the joint density, which is what `az.psense` needs.
         """
         if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
             raise TypeError("idata has no posterior group to add to. Pass the result of pm.sample.")
-        draws = Draws(idata)
-        density = self._by_entry(self._leave_one_out(draws, progressbar)["density"], draws)
+        if per not in (None, "reading", "unit", "all"):
+            raise ValueError(f"per must be 'reading', 'unit' or 'all', not {per!r}.")
+        if per is None and "log_prior" in idata.children:
+            warn(
+                "idata has a log_prior group, as for az.psense, which would sum these leave-one-out "
+                "terms as if they were the likelihood. For az.psense pass per='all'; for az.loo, "
+                "per='reading'."
+            )
+        draws, own = Draws(idata), [f"{self._name}_entry", f"{self._name}_unit"]
+        if per == "all":
+            density = self.log_marginal_likelihood(idata, progressbar=progressbar)
+        elif per == "unit":
+            values, labels = self._by_unit(draws, progressbar)
+            coords = {**draws.coords, own[1]: plain_labels(labels)}
+            density = xr.DataArray(values.reshape(*draws.shape, -1), coords, list(coords))
+        else:
+            density = self._by_entry(self._leave_one_out(draws, progressbar)["density"], draws)
         group = idata["log_likelihood"].to_dataset() if "log_likelihood" in idata else xr.Dataset()
-        group = group.drop_dims(f"{self._name}_entry", errors="ignore")
+        group = group.drop_dims(own, errors="ignore")
         group[self._name] = density
         idata["log_likelihood"] = group
         return idata
 
     def loo_pit(
-        self, idata: Any = None, *, random_seed: Any = None, progressbar: bool = True
+        self, idata: Idata = None, *, random_seed: Seed = None, progressbar: bool = True
     ) -> xr.DataArray:
         """P(a replicate ≤ yᵢ | all other y) for each entry present: uniform if the model is right.
 
@@ -211,23 +278,25 @@ class Posterior(ABC):
         pit = self._by_entry(terms["pit"], draws)
         if draws.coords:
             density = self._by_entry(terms["density"], draws)
-            weights = np.exp(density.azstats.psislw(dim=["chain", "draw"])[0])
+            weights = np.exp(density.min(["chain", "draw"]) - density)
+            if draws.size >= FEWEST_WEIGHTS:
+                weights = _smoothed(density)
             pit = pit.weighted(weights).mean(["chain", "draw"])
         return pit.rename(self._name)
 
     def correct(
         self,
-        at: Any = None,
-        idata: Any = None,
+        at: Data | None = None,
+        idata: Idata = None,
         *,
         paths: int = 32,
         draws: int | None = None,
-        random_seed: Any = None,
+        random_seed: Seed = None,
         states: bool = False,
         component: str | int | None = None,
-        offset: Any = 0,
-        inputs: Any = None,
-        unit: Any = None,
+        offset: Data | None = None,
+        inputs: Data | None = None,
+        unit: Data | None = None,
         progressbar: bool = True,
     ) -> xr.DataTree:
         """Move parameters and paths from Laplace's approximation toward the exact posterior.
@@ -247,5 +316,5 @@ class Posterior(ABC):
             ``importance`` has ``pareto_k``, ``ess``, and for each draw before resampling its
             ``weight`` and its ``log_ratio``, which estimates the exact evidence over Laplace's.
         """
-        query = self._query(at, states, component, False, offset, inputs, unit)
+        query = self._ask(at, states, component, False, offset, inputs, unit)
         return self._correct(query, Draws(idata), draws, paths, random_seed, progressbar)

@@ -6,9 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from pytensor.graph import Variable
 
+from pmde._inputs.frames import Frame
+from pmde._inputs.limits import MOST_RESULTS, check_size
+from pmde._inputs.types import Dims
 from pmde._processes.draws import Draws
-from pmde._processes.readings import read_sigma
+from pmde._processes.readings import add_variable, check_new_variable
 
 
 class Batch(NamedTuple):
@@ -19,12 +23,12 @@ class Batch(NamedTuple):
     laplace: Any  # under a likelihood, the draw's sites and numbers
 
 
-def read_noise(pred_noise: Any, fitted: Any, needed: np.ndarray) -> Any:
+def read_noise(frame: Frame, pred_noise: Any, fitted: Any, needed: np.ndarray) -> Any:
     """The sds that `pred_noise` asks for; `fitted` is those of the fit, or None if they differ."""
     if callable(pred_noise):
         raise TypeError("pred_noise is a function, but the errors are Gaussian. Pass their sds.")
     if not isinstance(pred_noise, bool | np.bool_):
-        return read_sigma("pred_noise", pred_noise, needed)[0]
+        return frame.read_sigma("pred_noise", pred_noise, needed)[0]
     if pred_noise and fitted is None:
         raise ValueError(
             "pred_noise=True cannot tell the errors at new rows, as sigma differs by row. Pass "
@@ -65,12 +69,28 @@ class Prediction(ABC):
         """For each draw in `index`, as many paths as `counts` says."""
 
     @abstractmethod
-    def variable(self, name: str, dims: Any) -> Any:
-        """Add one joint draw to the current model."""
+    def positions(self, dims: Dims) -> np.ndarray:
+        """For each entry of a variable with `dims`, its flat position in a draw."""
+
+    @abstractmethod
+    def graph(self, name: str, dims: Dims) -> Variable:
+        """One joint draw, from new variables of the current model."""
+
+    def variable(self, name: str, dims: Dims) -> Variable:
+        """Add one joint draw to the current model, in the order of its coordinates."""
+        positions = self.positions(dims)
+        dims = check_new_variable(name, dims, positions.shape)
+        return add_variable(name, self.graph(name, dims), positions, dims)
+
+    def check_count(self, count: int) -> None:
+        """Refuse more paths than memory could hold."""
+        remedy = "Ask for fewer with draws=, or at fewer points."
+        check_size("draws", count * self.shape[0] * self.shape[1], "values", MOST_RESULTS, remedy)
 
     def paths(self, draws: Draws, count: int | None, seed: Any, show: bool) -> xr.DataArray:
         """Joint draws, labelled."""
         rng = np.random.default_rng(seed)
+        self.check_count(draws.count(count))
         sources, lead = draws.choose(count, rng)
         return self.wrap(self.draw(draws, sources, rng, show), lead)
 

@@ -1,15 +1,18 @@
 """A process bound to rows: everything the solver needs but the readings."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from pmde._inputs.arrays import list_rows
+from pmde._inputs.axes import Axis
+from pmde._inputs.frames import Frame
+from pmde._inputs.types import Data, Tensor
 from pmde._ops.chain import Arrange, Pace
 from pmde._ops.system import System
 from pmde._processes.failures import explain
 from pmde._processes.rows import Rows
+from pmde._processes.terms import Term
 from pmde._solvers.chain.pace import pace
 from pmde._solvers.chain.system import (
     OK,
@@ -17,7 +20,7 @@ from pmde._solvers.chain.system import (
 )
 
 
-def pick_component(names: tuple[str | None, ...], component: Any) -> list[int]:
+def pick_component(names: tuple[str | None, ...], component: str | int | None) -> list[int]:
     """The terms of a sum that `component` picks."""
     if component is None:
         return list(range(len(names)))
@@ -37,11 +40,17 @@ class Problem:
 
     system: System
     rows: Rows
-    names: tuple[str | None, ...]  # of the terms; a block beyond them holds correlated errors
+    equations: tuple[Term, ...]  # a block beyond theirs holds correlated errors
+    outputs: Axis
     origins: np.ndarray  # (units, blocks): each `Start.time`, or NaN
     given: np.ndarray  # which blocks have a `Start`
     gapless: bool  # discrete inputs drive the state, so every step needs a row
-    live: tuple[Any, Any, Any] | None = None  # times, codes and inputs that follow `pm.Data`
+    live: tuple[Tensor, ...] | None = None  # times, codes and inputs that follow `pm.Data`
+
+    @property
+    def names(self) -> tuple[str | None, ...]:
+        """The terms' names."""
+        return tuple(term.name for term in self.equations)
 
     @property
     def terms(self) -> list[int]:
@@ -55,7 +64,7 @@ class Problem:
         bounds, steps, leads = pace(self.system.shape, order, *arrays)
         return Layout(order, bounds, steps, leads, rows.inputs)
 
-    def model_layout(self) -> tuple[Layout, Any]:
+    def model_layout(self) -> tuple[Layout, Tensor]:
         """The layout and the unit codes for a model's graph."""
         if self.live is None:
             return self.layout(), self.rows.codes
@@ -93,15 +102,14 @@ class Problem:
             )
 
     def extend(
-        self, at: Any, unit: Any, inputs: Any, keep_all: bool
+        self, new: Rows, inputs: Data | None, frame: Frame, keep_all: bool
     ) -> tuple["Problem", np.ndarray]:
-        """Return the problem with new rows last, and the old rows that it keeps."""
-        new = self.rows.select(at, unit)
+        """Return the problem with the `new` rows last, and the old rows that it keeps."""
         self.check_start("at", new)
-        new = self.rows.with_inputs(new, inputs, self.system.shape.hold)
+        new = self.rows.with_inputs(new, inputs, frame.rows, self.system.shape.hold)
         kept = np.flatnonzero(np.isin(self.rows.codes, new.codes) | keep_all)
         extended = replace(self, rows=self.rows[kept] + new, live=None)
-        extended.rows.check_inputs(skip=len(kept))
+        extended.rows.check_inputs(self.system.shape.hold, skip=len(kept))
         extended.check_gaps("at", skip=len(kept))
         return extended, kept
 

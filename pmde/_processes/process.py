@@ -1,34 +1,44 @@
 """What every process in time does."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pytensor.graph import Variable
 from scipy import sparse
 
-from pmde._inputs.arrays import current, is_symbolic, require_numbers
+from pmde._inputs.arrays import is_symbolic, require_numbers
+from pmde._inputs.calendars import TimeUnit
+from pmde._inputs.limits import check_kernel_size
+from pmde._inputs.types import Data, Dims, Idata, Likelihood, Seed
+from pmde._inputs.values import Value
 from pmde._ops.readings import readings_rv
-from pmde._processes.binding import bind_rows, shared_hold
+from pmde._processes.binding import bind_rows, check_agreement
 from pmde._processes.covariance import time_covariance
 from pmde._processes.draws import Draws
 from pmde._processes.fit import Fit
 from pmde._processes.laplace.chain import SiteFit, likelihood_rv
 from pmde._processes.laplace.family import Family
-from pmde._processes.laplace.screening import read_family
+from pmde._processes.laplace.screening import check_reordered, read_family
 from pmde._processes.latent import add_conditional, add_prior
 from pmde._processes.problem import Problem
 from pmde._processes.query import Query
-from pmde._processes.readings import Readings, check_new_variable, read_errors, read_readings
+from pmde._processes.readings import (
+    Readings,
+    check_errors,
+    check_name,
+    check_new_variable,
+    read_readings,
+)
+from pmde._processes.realisations import note_realisation
 from pmde._processes.regularizer import regularize
 from pmde._processes.stability import check_distinct
 from pmde._processes.terms import Term
 from pmde._processes.time_posterior import LaplaceTimePosterior, TimePosterior
 from pmde._solvers import dense
-from pmde._solvers.chain.system import STEP, UNPINNED
+from pmde._solvers.chain.system import UNPINNED
 
 
 def _posterior(
@@ -43,7 +53,7 @@ def _posterior(
 class Process:
     """A Gaussian process in time: one equation, or a sum ``a + b`` of independent ones."""
 
-    def __init__(self, terms: tuple[Term, ...], time_unit: pd.Timedelta | None) -> None:
+    def __init__(self, terms: tuple[Term, ...], time_unit: TimeUnit | None) -> None:
         self._terms, self._time_unit = terms, time_unit
 
     @property
@@ -55,44 +65,35 @@ class Process:
         sizes = [f"{term.name or 'unnamed'}, {term.sketch.n} states" for term in self._terms]
         return f"<{type(self).__name__}: {' + '.join(sizes)}>"
 
-    def __add__(self, other: Any) -> "Process":
+    def __add__(self, other: object) -> "Process":
         if not isinstance(other, Process):
             raise TypeError(
                 f"Only processes add to a process, not a {type(other).__name__}. For a constant "
                 "use mean=, and for a term that varies by row use offset=."
             )
         terms = self._terms + other._terms
-        driven = [term for term in terms if term.sketch.k]
-        agreements: dict[str, set[Any]] = {
-            "time_unit": {self._time_unit, other._time_unit},
-            "kind of time": {"discrete" if t.hold == STEP else "continuous" for t in terms},
-            "number of outputs": {term.sketch.p for term in terms},
-            "number of inputs, if they have any": {term.sketch.k for term in driven},
-            "hold, if they have inputs": {term.hold == shared_hold(terms) for term in driven},
-        }
-        for what, found in agreements.items():
-            if len(found) > 1:
-                raise ValueError(f"The terms of a sum must share their {what}. Make them agree.")
+        check_agreement(terms, (self._time_unit, other._time_unit))
         check_distinct(terms)
         return Process(terms, self._time_unit)
 
-    def __radd__(self, other: Any) -> "Process":
+    def __radd__(self, other: object) -> "Process":
         return self if isinstance(other, int) and other == 0 else self + other  # for sum()
 
     def observe(
         self,
         name: str,
-        X: Any,
-        y: Any,
-        sigma: Any = None,
+        X: Data,
+        y: Data | None = None,
+        sigma: Data | None = None,
         *,
-        chol: Any = None,
-        likelihood: Any = None,
-        offset: Any = 0,
-        inputs: Any = None,
-        unit: Any = None,
+        chol: Data | None = None,
+        likelihood: Likelihood | None = None,
+        offset: Data = 0,
+        inputs: Data | None = None,
+        unit: Data | None = None,
         unit_dim: str | None = None,
-        dims: Any = None,
+        dims: Dims = None,
+        independent: bool = False,
     ) -> TimePosterior:
         """Add the readings `y` to the current model, with the process integrated out.
 
@@ -101,7 +102,7 @@ class Process:
         Parameters
         ----------
         X
-            Times, in any order and with repeats: numbers, or with a `time_unit`, dates.
+            Times, in any order and with repeats: numbers, periods, or with a `time_unit`, dates.
         y
             (rows,) or (rows, outputs). NaN is a missing value.
         sigma
@@ -121,21 +122,22 @@ class Process:
         unit_dim
             The model's coordinate that orders coefficients with one value per unit.
         dims
-            The dimensions of the observed variable.
+            The dimensions of the observed variable, which is in the order of their coordinates.
+        independent
+            Says that a second `observe` of this process is meant to be a separate realisation.
         """
-        problem, readings, family = self._read(
-            X, y, sigma, chol, likelihood, offset, inputs, unit, unit_dim
+        check_name(name, y)
+        problem, readings, family, given = self._read(
+            X, y, sigma, chol, likelihood, offset, inputs, unit, unit_dim, dims
         )
         rows, p = readings.y.shape
         column = p == 1 and (dims is None or isinstance(dims, str) or len(dims) != 2)
         dims = check_new_variable(name, dims, (rows,) if column else (rows, p))
         model = pm.modelcontext(None)
-        if dims and not column and model.coords.get(dims[1]) is not None:
-            readings = replace(readings, outputs=pd.Index(model.coords[dims[1]]))
 
         # As a constant, NaN stays a missing value; in an array, PyMC would impute it.
         value = pt.as_tensor(readings.y[:, 0] if column else readings.y)
-        if is_symbolic(y):
+        if is_symbolic(y := given.data):
             value = y if y.ndim == value.ndim else y[:, 0] if column else y[:, None]
         layout, codes = problem.model_layout()
         build, errors = (readings_rv, readings.sigma) if family is None else (likelihood_rv, family)
@@ -143,62 +145,66 @@ class Process:
         rv = build(problem.system, layout, codes, *known, rows=rows, column=column)
         posterior = _posterior(model.name_for(name), problem, readings, family)
         model.register_rv(rv, name, observed=value, dims=dims)
+        note_realisation(name, self._terms, independent)
         return posterior
 
     def condition(
         self,
-        X: Any,
-        y: Any,
-        sigma: Any = None,
+        X: Data,
+        y: Data,
+        sigma: Data | None = None,
         *,
-        chol: Any = None,
-        likelihood: Any = None,
-        offset: Any = 0,
-        inputs: Any = None,
-        unit: Any = None,
+        chol: Data | None = None,
+        likelihood: Likelihood | None = None,
+        offset: Data = 0,
+        inputs: Data | None = None,
+        unit: Data | None = None,
         unit_dim: str | None = None,
-        dims: Any = None,
+        dims: Dims = None,
     ) -> TimePosterior:
-        """The `Posterior` that `observe` returns, with no model. `dims` is then unused."""
-        problem, readings, family = self._read(
-            X, y, sigma, chol, likelihood, offset, inputs, unit, unit_dim
+        """The `Posterior` that `observe` returns, with no variable in any model."""
+        check_name("y", y)
+        problem, readings, family, _ = self._read(
+            X, y, sigma, chol, likelihood, offset, inputs, unit, unit_dim, dims
         )
         return _posterior(self.name or "y", problem, readings, family)
 
     def prior(
         self,
         name: str,
-        X: Any = None,
+        X: Data | None = None,
         *,
         reparameterize: bool = True,
-        inputs: Any = None,
-        unit: Any = None,
+        inputs: Data | None = None,
+        unit: Data | None = None,
         unit_dim: str | None = None,
-        dims: Any = None,
-    ) -> Any:
+        dims: Dims = None,
+    ) -> Variable:
         """Add the output at X to the current model as a latent variable, for any likelihood.
 
         By default the sampler sees standard normals, ``{name}_innovations``, and the diffuse
         states, ``{name}_flat``; that suits weak data. With ``reparameterize=False`` it sees the
         states, ``{name}_states``, under ‖Rx − u‖²; that suits strong data, and R must exist.
         """
-        problem = bind_rows(
-            self._terms, self._time_unit, X, inputs=inputs, unit=unit, unit_dim=unit_dim
-        )
-        return add_prior(name, self._terms, problem, reparameterize, dims)
+        check_name(name)
+        rows = {"inputs": inputs, "unit": unit, "unit_dim": unit_dim, "dims": dims}
+        problem = bind_rows(self._terms, self._time_unit, X, **rows)[0]
+        variable = add_prior(name, self._terms, problem, reparameterize, dims)
+        note_realisation(name, self._terms, True)
+        return variable
 
     def conditional(
         self,
         name: str,
-        at: Any,
+        at: Data,
         *,
-        given: Any,
-        inputs: Any = None,
-        unit: Any = None,
-        dims: Any = None,
+        given: Variable,
+        inputs: Data | None = None,
+        unit: Data | None = None,
+        dims: Dims = None,
         states: bool = False,
         component: str | int | None = None,
-    ) -> Any:
+    ) -> Variable:
         """Continue `given`, a variable from `prior`, to the times `at`, hidden states included.
 
         Draw it with `pm.sample_posterior_predictive`. The arguments are as for
@@ -209,17 +215,17 @@ class Process:
 
     def simulate(
         self,
-        X: Any,
-        idata: Any = None,
+        X: Data,
+        idata: Idata = None,
         *,
         draws: int | None = None,
-        random_seed: Any = None,
-        sigma: Any = None,
-        chol: Any = None,
-        offset: Any = 0,
+        random_seed: Seed = None,
+        sigma: Data | None = None,
+        chol: Data | None = None,
+        offset: Data = 0,
         states: bool = False,
-        inputs: Any = None,
-        unit: Any = None,
+        inputs: Data | None = None,
+        unit: Data | None = None,
         unit_dim: str | None = None,
         progressbar: bool = True,
     ) -> xr.DataArray:
@@ -230,16 +236,16 @@ class Process:
         `Posterior.sample`.
         """
         source, noisy = Draws(idata), sigma is not None or chol is not None
-        p = self._terms[0].sketch.p
-        errors = read_errors(sigma, chol, None, p) if noisy else None
-        problem = bind_rows(
+        if noisy:
+            check_errors(sigma, chol, None)
+        problem, frame, _ = bind_rows(
             self._terms,
             self._time_unit,
             X,
             inputs=inputs,
             unit=unit,
             unit_dim=unit_dim,
-            chol=errors,
+            chol=chol,
             coords=source.dim_labels(),
         )
         if problem.system.shape.d:
@@ -247,13 +253,17 @@ class Process:
                 "start is diffuse, which is no distribution to draw from. Pass a Start, or draw "
                 "from a Posterior."
             )
-        rows = len(problem.rows)
-        fit = Fit.frozen(problem, read_readings(np.full((rows, p), np.nan), 0, 0, rows, p))
-        query = Query.read(fit, None, states, None, noisy if sigma is None else sigma, offset)
+        shape = len(problem.rows), problem.system.shape.p
+        nothing = Value("y", np.full(shape, np.nan), shape)
+        fit = Fit.frozen(problem, read_readings(frame, nothing, 0, 0, shape[1]))
+        noise = noisy if sigma is None else sigma
+        query = Query.read(fit, None, states, None, noise, offset, frame=frame)
+        if len(np.unique(problem.rows.codes)) > 1:
+            source.check_not_shared(problem.system.values)
         paths = replace(query, free=True).paths(source, draws, random_seed, progressbar)
         return paths.rename(self.name)
 
-    def kernel(self, X: Any, Xs: Any = None) -> np.ndarray:
+    def kernel(self, X: Data, Xs: Data | None = None) -> np.ndarray:
         """The closed-form covariance of the output at X and Xs, with outputs varying fastest.
 
         Diffuse states are pinned at the start, which by default is the earliest of all the times.
@@ -262,6 +272,7 @@ class Process:
         others = problem.rows if Xs is None else problem.rows.select(Xs, None, "Xs")
         replace(problem, rows=problem.rows + others).check_start("Xs", others)
         t, s = problem.rows.times, others.times
+        check_kernel_size(len(t) * problem.system.shape.p, len(s) * problem.system.shape.p)
         start = np.nan_to_num(problem.origins[0], nan=min(t.min(), s.min()))
         return np.sum(
             [dense.covariance(problem.system.equation(b), t, s, start[b]) for b in problem.terms], 0
@@ -275,14 +286,14 @@ class Process:
         """
         return time_covariance(self._terms, self._time_unit)
 
-    def null_space(self, X: Any) -> np.ndarray:
+    def null_space(self, X: Data) -> np.ndarray:
         """The flat directions at X: the output's response to each diffuse state, in columns."""
         problem = self._plain(self._terms, X)
         t, equations = problem.rows.times, map(problem.system.equation, problem.terms)
         return np.hstack([dense.flat_directions(equation, t, t.min()) for equation in equations])
 
     def regularizer(
-        self, X: Any = None, *, inputs: Any = None
+        self, X: Data | None = None, *, inputs: Data | None = None
     ) -> tuple[sparse.csr_array, np.ndarray]:
         """The sparse R and the u for which the states at X have density ∝ exp(−½‖Rx − u‖²).
 
@@ -291,54 +302,58 @@ class Process:
         """
         return self._regularizer(X, inputs=inputs, driven=True)
 
-    def precision(self, X: Any = None) -> sparse.csr_array:
+    def precision(self, X: Data | None = None) -> sparse.csr_array:
         """RᵀR, for the R of `regularizer`."""
         R = self._regularizer(X)[0]
         return sparse.csr_array(R.T @ R)
 
-    def _regularizer(self, X: Any, **options: Any) -> tuple[sparse.csr_array, np.ndarray]:
+    def _regularizer(self, X: Data, **options: Data | None) -> tuple[sparse.csr_array, np.ndarray]:
         self._plain(self._terms, X, **options)
         own = [self._plain((t,), X, **(options if t.sketch.k else {})) for t in self._terms]
         Rs, us = zip(*map(regularize, own), strict=True)
         return sparse.csr_array(sparse.block_diag(Rs)), np.concatenate(us)
 
     def _plain(
-        self, terms: tuple[Term, ...], X: Any, driven: bool = False, inputs: Any = None
+        self, terms: tuple[Term, ...], X: Data, driven: bool = False, inputs: Data | None = None
     ) -> Problem:
         """One series, with numbers for its coefficients."""
-        problem = bind_rows(terms, self._time_unit, X, driven=driven, inputs=inputs)
+        problem = bind_rows(terms, self._time_unit, X, driven=driven, inputs=inputs)[0]
         require_numbers(problem.system.values)
         return problem
 
     def _read(
         self,
-        X: Any,
-        y: Any,
-        sigma: Any,
-        chol: Any,
-        likelihood: Any,
-        offset: Any,
-        inputs: Any,
-        unit: Any,
+        X: Data,
+        y: Data,
+        sigma: Data | None,
+        chol: Data | None,
+        likelihood: Likelihood | None,
+        offset: Data,
+        inputs: Data | None,
+        unit: Data | None,
         unit_dim: str | None,
-    ) -> tuple[Problem, Readings, Family | None]:
-        p = self._terms[0].sketch.p
-        errors = read_errors(sigma, chol, likelihood, p)
-        problem = bind_rows(
+        dims: Dims,
+    ) -> tuple[Problem, Readings, Family | None, Value]:
+        check_errors(sigma, chol, likelihood)
+        problem, frame, value = bind_rows(
             self._terms,
             self._time_unit,
             X,
+            y=y,
             inputs=inputs,
             unit=unit,
             unit_dim=unit_dim,
-            chol=errors,
+            dims=dims,
+            chol=chol,
         )
-        codes = problem.rows.codes
-        readings = read_readings(y, 0 if sigma is None else sigma, offset, len(codes), p)
+        codes, p = problem.rows.codes, problem.system.shape.p
+        readings = read_readings(frame, value, 0 if sigma is None else sigma, offset, p)
         counts = np.bincount(codes, (~np.isnan(readings.y)).sum(axis=1))[codes]
         if counts.min() < problem.system.shape.d:
             problem.check_status(UNPINNED, codes[counts.argmin()])
         if likelihood is None:
-            return problem, readings, None
-        values = readings.y if p > 1 else readings.y[:, 0]
-        return problem, readings, read_family(likelihood, values, np.shape(current("y", y)), 1)
+            return problem, readings, None, value
+        family = read_family(likelihood, readings.y if p > 1 else readings.y[:, 0], value.shape, 1)
+        if frame.columns is not None:
+            check_reordered(family)
+        return problem, readings, family, value

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
+from pytensor.graph import Variable
 
 from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.axes import RowAxis
+from pmde._inputs.frames import Frame, row_axis
+from pmde._inputs.types import Dims
+from pmde._inputs.values import axes_of
 from pmde._ops.system import System
 from pmde._processes.draws import Draws, mix
 from pmde._processes.fit import Fit
 from pmde._processes.many_paths import is_worthwhile, many_paths
 from pmde._processes.prediction import Batch, Prediction, read_noise
 from pmde._processes.problem import pick_component
-from pmde._processes.readings import check_new_variable, read_by_row
 
 NO_NOISY_STATES = "pred_noise adds errors to outputs, not states. Drop one of the two."
 
@@ -33,6 +36,7 @@ class Query(Prediction):
     offset: Any
     noise: Any  # the standard deviation of errors to add
     free: bool = False  # variables that the draws lack are drawn anew for each path
+    given: Variable | None = None  # all the fitted rows' states, in place of the readings
 
     @classmethod
     def read(
@@ -45,26 +49,22 @@ class Query(Prediction):
         offset: Any = 0,
         inputs: Any = None,
         unit: Any = None,
+        frame: Frame | None = None,
     ) -> "Query":
         """Read the arguments that `Posterior.predict` documents."""
         problem, readings = fit.problem, fit.readings
         blocks, index = pick_component(problem.names, component), np.arange(len(problem.rows))
         if at is not None:
-            extended, kept = problem.extend(at, unit, inputs, fit.keeps_all)
+            new = problem.rows.select(at, unit)
+            frame = Frame(row_axis("at", at, len(new), new.labels), readings.axis)
+            frame.rows.note("unit", axes_of(unit))
+            extended, kept = problem.extend(new, inputs, frame, fit.keeps_all)
             fit = replace(fit, problem=extended, kept=kept)
             index = np.arange(len(kept), len(extended.rows))
         elif inputs is not None:
             raise ValueError("inputs is given without at. Give the times that its rows belong to.")
         elif unit is not None:
-            one = np.ndim(unit) == 0
-            codes = problem.rows.select(
-                problem.rows.labels[:1] if one else problem.rows.labels, unit
-            ).codes
-            if not one and not np.array_equal(codes, problem.rows.codes):
-                raise ValueError(
-                    "unit differs from the fit's rows. Give at too, or a single label."
-                )
-            index = np.flatnonzero(problem.rows.codes == codes)
+            index = problem.rows.of_units(unit)
 
         width = len(problem.system.states(blocks)) if states else problem.system.shape.p
         needed, sigma = np.ones((len(index), width), bool), readings.sigma
@@ -72,10 +72,12 @@ class Query(Prediction):
             raise ValueError(NO_NOISY_STATES)
         if readings.sigma_by_row:
             sigma = sigma[index] if at is None else None
-        noise = read_noise(pred_noise, sigma, needed)
+        frame = frame or Frame(RowAxis(len(index)), readings.axis)
+        frame.units, frame.codes = problem.rows.units, fit.problem.rows.codes[index]
+        noise = read_noise(frame, pred_noise, sigma, needed)
         if isinstance(pred_noise, bool | np.bool_) and pred_noise:
             blocks = blocks + list(range(len(problem.names), problem.system.shape.blocks))
-        return cls(fit, index, blocks, states, read_by_row("offset", offset, needed)[0], noise)
+        return cls(fit, index, blocks, states, frame.read("offset", offset, needed)[0], noise)
 
     def project(self, system: System, states: Any, centred: bool = False) -> Any:
         """What was asked for, from states of shape (..., all rows, n)."""
@@ -156,17 +158,19 @@ class Query(Prediction):
             out[failed] = super().draw(draws, sources[failed], rng, show)
         return out
 
-    def variable(self, name: str, dims: Any, states: Any = None) -> Any:
-        """Add one joint draw to the current model, given the readings or else all the `states`."""
-        problem, last = self.fit.problem, tuple(map(len, self.last_axis().values()))
-        dims = check_new_variable(name, dims, (len(self.index), *last))
+    def positions(self, dims: Dims) -> np.ndarray:
+        rows, positions = self.fit.problem.rows, np.arange(np.prod(self.shape)).reshape(self.shape)
+        frame = Frame(row_axis("at", None, len(self.index), rows.labels[self.index]))
+        frame.outputs = frame.outputs if self.states else self.fit.readings.axis
+        frame.check_dims(dims)
+        order = frame.declare(dims)
+        return positions[:, 0 if not self.last_axis() else slice(None) if order is None else order]
+
+    def graph(self, name: str, dims: Dims) -> Variable:
+        problem, states = self.fit.problem, self.given
         n, _, _, d, *_ = problem.system.shape
         rows, units = len(problem.rows), len(problem.rows.units)
-        errors = (
-            len(self.index)
-            * max(last, default=1)
-            * bool(is_symbolic(self.noise) or self.noise.any())
-        )
+        errors = len(self.index) * self.shape[1] * bool(is_symbolic(self.noise) or self.noise.any())
         z = pm.Normal(f"{name}_normals", shape=rows * n + units * d + errors).astype("float64")
         normals = z[: rows * n].reshape((rows, n)), z[rows * n :][: units * d].reshape((units, d))
         if states is None:
@@ -177,5 +181,4 @@ class Query(Prediction):
         draw = self.project(problem.system, states) + self.offset
         if errors:
             draw = draw + self.noise * z[-errors:].reshape((len(self.index), -1))
-        draw = pt.specify_shape(draw if last else draw[:, 0], (len(self.index), *last))
-        return pm.Deterministic(name, draw, dims=dims)
+        return draw

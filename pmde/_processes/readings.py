@@ -1,16 +1,20 @@
 """Reading the measurements, their errors and offsets."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import Variable
 
-from pmde._inputs.arrays import current, is_symbolic, list_rows, to_floats
+from pmde._inputs.arrays import current, to_floats
+from pmde._inputs.axes import Axis
+from pmde._inputs.dims import model_axis
+from pmde._inputs.frames import Frame
 from pmde._inputs.matrices import Bind, Factor, identity
-from pmde._inputs.values import check_deviation, read_value
+from pmde._inputs.types import Data, Dims, Tensor
+from pmde._inputs.values import Value
 from pmde._processes.blocks import Block
 from pmde._solvers.chain.system import WHITE
 
@@ -20,46 +24,18 @@ class Readings:
     """`y` is (rows, p) and `sigma` (1 or rows, p); `offset` broadcasts against `y`."""
 
     y: np.ndarray
-    sigma: Any
-    offset: Any
+    sigma: Tensor
+    offset: Tensor
     sigma_by_row: bool
-    outputs: pd.Index
+    outputs: pd.Index  # as results label them
+    axis: Axis  # the outputs, as arguments are matched to them
 
 
-def read_by_row(name: str, raw: Any, needed: np.ndarray) -> tuple[Any, bool]:
-    """Read an argument that broadcasts against `needed`, (rows, p), which marks where it is used.
-
-    Returns it with two axes, and whether it varies by row.
-    """
-    value, (rows, p) = read_value(name, raw, missing=True), needed.shape
-    data, shape = value.data, value.shape
-    if value.ndim == 1 and p == 1:
-        data, shape = data[:, None], (*shape, 1)
-    while len(shape) < 2:
-        data, shape = data[None], (1, *shape)
-    if len(shape) > 2 or shape[0] not in (1, rows) or shape[1] not in (1, p):
-        raise ValueError(
-            f"{name} has shape {value.shape}, which does not broadcast against {rows} rows of {p} "
-            "outputs. Give a scalar, one value for each output, or one for each row; with several "
-            "outputs, values by row go in a column."
-        )
-    if is_symbolic(data):
-        data = pt.specify_shape(data, (1 if shape[0] == 1 else None, shape[1]))
-    elif (absent := np.isnan(data) & needed).any():
-        raise ValueError(f"{name} is NaN in {list_rows(absent)}, where it is needed. Fill it in.")
-    return data, shape[0] > 1
-
-
-def read_sigma(name: str, raw: Any, needed: np.ndarray) -> tuple[Any, bool]:
-    """`read_by_row` for standard deviations, with one column for each output."""
-    check_deviation(read_value(name, raw, missing=True))
-    sigma, by_row = read_by_row(name, raw, needed)
-    return sigma * np.ones((1, needed.shape[1])), by_row
-
-
-def read_readings(y: Any, sigma: Any, offset: Any, rows: int, p: int) -> Readings:
-    """Read `y` and what goes with it."""
-    array = np.atleast_1d(to_floats("y", current("y", y), missing=True))
+def read_readings(
+    frame: Frame, y: Value, sigma: Data | Value, offset: Data | Value, p: int
+) -> Readings:
+    """Check `y`, which the frame has put in order, and read what goes with it."""
+    array, rows = np.atleast_1d(to_floats("y", current("y", y.data), missing=True)), frame.rows.size
     if len(array) != rows:
         raise ValueError(
             f"y has {len(array)} rows and X has {rows}, so row {min(len(array), rows)} has no "
@@ -72,13 +48,14 @@ def read_readings(y: Any, sigma: Any, offset: Any, rows: int, p: int) -> Reading
         )
     array = array.reshape(rows, p)
     present = ~np.isnan(array)
-    sigma, by_row = read_sigma("sigma", sigma, present)
-    outputs = y.columns if isinstance(y, pd.DataFrame) else pd.RangeIndex(p)
-    return Readings(array, sigma, read_by_row("offset", offset, present)[0], by_row, outputs)
+    sigma, by_row = frame.read_sigma("sigma", sigma, present)
+    offset = frame.read("offset", offset, present)[0]
+    outputs = frame.names if frame.names is not None else pd.RangeIndex(p)
+    return Readings(array, sigma, offset, by_row, outputs, frame.outputs)
 
 
-def read_errors(sigma: Any, chol: Any, likelihood: Any, p: int) -> Factor | None:
-    """Check that exactly one kind of error is given, and read `chol`."""
+def check_errors(sigma: object, chol: object, likelihood: object) -> None:
+    """Check that exactly one kind of error is given."""
     kinds = {"sigma": sigma, "chol": chol, "likelihood": likelihood}
     given = [name for name, value in kinds.items() if value is not None]
     if len(given) != 1:
@@ -86,7 +63,6 @@ def read_errors(sigma: Any, chol: Any, likelihood: Any, p: int) -> Factor | None
             f"Give exactly one of sigma, chol and likelihood; got {' and '.join(given) or 'none'}. "
             "For exact readings, pass sigma=0."
         )
-    return None if chol is None else Factor.read("chol", chol, p)
 
 
 def error_block(chol: Factor, bind: Bind) -> Block:
@@ -95,7 +71,18 @@ def error_block(chol: Factor, bind: Bind) -> Block:
     return Block(p, p, 0, WHITE, parts={"G": chol.entries(bind), "C": identity(p)})
 
 
-def check_new_variable(name: Any, dims: Any, shape: tuple[int, ...]) -> tuple[str, ...] | None:
+def check_name(name: object, y: object = 0) -> None:
+    """Refuse a call whose arguments have slipped, for want of the variable's name."""
+    if not isinstance(name, str):
+        raise TypeError(
+            f"name must be a string, not a {type(name).__name__}. It comes first, as in "
+            "observe('y', X, y, sigma); only condition takes no name."
+        )
+    if y is None:
+        raise TypeError("y is missing. Pass the readings, as in observe('y', X, y, sigma).")
+
+
+def check_new_variable(name: str, dims: Dims, shape: tuple[int, ...]) -> tuple[str, ...] | None:
     """Check that a variable fits into the current model, before anything is added to it."""
     model = pm.Model.get_context(error_if_none=False)
     if model is None:
@@ -103,16 +90,14 @@ def check_new_variable(name: Any, dims: Any, shape: tuple[int, ...]) -> tuple[st
             "This adds a variable to a model, but none is open. Call it inside `with pm.Model():`, "
             "or use condition for a posterior without a model."
         )
-    if not isinstance(name, str):
-        raise TypeError(f"name must be a string, not a {type(name).__name__}. It comes first.")
+    check_name(name)
     if model.name_for(name) in model.named_vars or model.name_for(name) in model.coords:
         raise ValueError(f"name {name!r} is already used in the model. Choose another.")
     if dims is None:
         return None
     dims = (dims,) if isinstance(dims, str) else tuple(dims)
     lengths = tuple(
-        int(model.dim_lengths[dim].eval()) if dim in model.dim_lengths else length
-        for dim, length in zip(dims, shape, strict=False)
+        model_axis(model, dim).size or length for dim, length in zip(dims, shape, strict=False)
     )
     if len(dims) != len(shape) or lengths != shape:
         raise ValueError(
@@ -120,3 +105,10 @@ def check_new_variable(name: Any, dims: Any, shape: tuple[int, ...]) -> tuple[st
             "the right length for each axis."
         )
     return dims
+
+
+def add_variable(name: str, draw: Variable, positions: np.ndarray, dims: Dims) -> Variable:
+    """Add the entries of `draw` at the flat `positions` to the current model."""
+    in_order = (np.diff(positions.ravel()) == 1).all()
+    draw = draw.reshape(positions.shape) if in_order else draw.ravel()[positions]
+    return pm.Deterministic(name, pt.specify_shape(draw, positions.shape), dims=dims)

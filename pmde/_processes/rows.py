@@ -1,7 +1,6 @@
 """The rows of a data set: their times, units and inputs."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,22 +9,23 @@ import xarray as xr
 from pytensor.raise_op import CheckAndRaise
 
 from pmde._inputs.arrays import current, is_symbolic, list_rows, to_floats
+from pmde._inputs.axes import RowAxis
 from pmde._inputs.clock import Clock, read_times
+from pmde._inputs.frames import Inputs
+from pmde._inputs.messages import warn
+from pmde._inputs.types import Coordinates, Data, Tensor
 from pmde._inputs.units import Units, read_labels
+from pmde._inputs.values import Value, as_tensor
 from pmde._solvers.chain.system import IMPULSE, LINEAR, STEP
 
 
-def read_inputs(raw: Any, rows: int, k: int, names: pd.Index | None = None) -> np.ndarray:
-    """Read `inputs` as (rows, k), with NaN where they are absent. Columns follow `names`."""
-    if raw is None:
+def input_table(value: Value | None, rows: int, k: int) -> np.ndarray:
+    """The present `inputs` as (rows, k), with NaN where they are absent."""
+    if value is None:
         return np.full((rows, k), np.nan)
     if k == 0:
         raise ValueError("inputs are given, but the process has none. Give it forcing, B or D.")
-    if isinstance(raw, pd.DataFrame) and names is not None:
-        if absent := [name for name in names if name not in raw.columns]:
-            raise ValueError(f"inputs lacks the columns {absent} of the fit. Add or rename them.")
-        raw = raw[names]
-    inputs = to_floats("inputs", current("inputs", raw), missing=True)
+    inputs = to_floats("inputs", current("inputs", value.data), missing=True)
     if inputs.ndim == 0:
         inputs = np.full(rows, inputs)
     if len(inputs) != rows:
@@ -41,13 +41,6 @@ def read_inputs(raw: Any, rows: int, k: int, names: pd.Index | None = None) -> n
     return inputs.reshape(rows, k)
 
 
-def as_frame(raw: Any) -> Any:
-    """Read a dict of columns as a DataFrame, by position."""
-    if isinstance(raw, dict):
-        return pd.DataFrame({name: np.asarray(column) for name, column in raw.items()})
-    return raw
-
-
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Rows in the caller's order."""
@@ -58,7 +51,12 @@ class Rows:
     times: np.ndarray
     codes: np.ndarray
     inputs: np.ndarray
-    input_names: pd.Index | None = None
+    ports: Inputs
+
+    @property
+    def input_names(self) -> pd.Index | None:
+        """The labels of the inputs, if they have any."""
+        return self.ports.labels
 
     def __len__(self) -> int:
         return len(self.times)
@@ -68,9 +66,7 @@ class Rows:
         return replace(self, **picked)
 
     def __add__(self, other: "Rows") -> "Rows":
-        joined: dict[str, Any] = {
-            n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in _COLUMNS[1:]
-        }
+        joined = {n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in _COLUMNS[1:]}
         return replace(self, labels=self.labels.append(other.labels), **joined)
 
     def order(self) -> np.ndarray:
@@ -96,7 +92,7 @@ class Rows:
         np.minimum.at(first, self.codes, self.times)
         return first
 
-    def check_inputs(self, skip: int = 0) -> None:
+    def check_inputs(self, hold: int, skip: int = 0) -> None:
         """Refuse absent or conflicting inputs. Messages number the rows from `skip` on."""
         if self.inputs.size == 0:
             return
@@ -109,10 +105,19 @@ class Rows:
         if conflict.any():
             raise ValueError(
                 f"inputs in {list_rows(conflict[skip:])} conflict with those of another row at the "
-                "same time. Give rows at one time the same inputs; they count once."
+                "same time. " + (_ONE_DOSE if hold == IMPULSE else _ONE_INPUT)
             )
 
-    def select(self, at: Any, unit: Any, name: str = "at") -> "Rows":
+    def check_doses(self, hold: int, given: np.ndarray) -> None:
+        """Warn of impulses that count once, among the rows whose inputs were `given`."""
+        if hold == IMPULSE and (twice := given & self.repeats() & self.inputs.any(axis=1)).any():
+            warn(
+                f"inputs in {list_rows(twice)} repeat an impulse at the same time, which counts "
+                "once. For two doses, give both rows their sum. For one dose and two readings, "
+                "move one reading a moment later with an input of 0."
+            )
+
+    def select(self, at: Data, unit: Data | None, name: str = "at") -> "Rows":
         """New rows at `at`, with no inputs yet."""
         labels = read_times(name, at)
         if (unit is None) != (self.units.labels is None):
@@ -124,14 +129,27 @@ class Rows:
         codes = np.zeros(len(labels), np.int64)
         if unit is not None:
             codes = self.units.codes(read_labels(unit, len(labels)))
-        inputs = read_inputs(None, len(labels), self.inputs.shape[1])
+        inputs = input_table(None, len(labels), self.inputs.shape[1])
         times = self.clock.measure(name, labels)
         return replace(self, labels=labels, times=times, codes=codes, inputs=inputs)
 
-    def with_inputs(self, new: "Rows", inputs: Any, hold: int) -> "Rows":
+    def pick(self, unit: Data) -> np.ndarray:
+        """The codes of one label or of several."""
+        return self.select(self.labels[:1].repeat(np.size(unit)), unit).codes
+
+    def of_units(self, unit: Data) -> np.ndarray:
+        """The rows of one unit or of several. `unit` may also be these rows' own column."""
+        codes = self.pick(unit)
+        if len(np.unique(codes)) < len(codes) and not np.array_equal(codes, self.codes):
+            raise ValueError(
+                "unit differs from the fit's rows. Give at too, or list each unit once."
+            )
+        return np.flatnonzero(np.isin(self.codes, codes))
+
+    def with_inputs(self, new: "Rows", inputs: Data | None, rows: RowAxis, hold: int) -> "Rows":
         """`new` with the inputs that these rows imply, and with `inputs` where they imply none."""
         k = self.inputs.shape[1]
-        given = read_inputs(as_frame(inputs), len(new), k, self.input_names)
+        given = input_table(self.ports.read(inputs, rows)[0], len(new), k)
         if k == 0:
             return new
         both = self + new
@@ -153,9 +171,19 @@ class Rows:
         if hold == IMPULSE:
             implied[~same] = 0.0
         unknown = ~(has_after | same) | (inside & (hold == STEP))
-        return replace(new, inputs=np.where(unknown[:, None], given, implied))
+        differs = ~unknown[:, None] & ~np.isnan(given) & (given != implied)
+        lost = (differs & (given != 0) if hold == IMPULSE else differs & ~has_after[:, None]).any(1)
+        if hold != STEP and lost.any():
+            warn(
+                f"inputs in {list_rows(lost)} is ignored: up to and at the last fitted time, the "
+                "fit's inputs stand. Move that row of at a moment past the last fitted time, or "
+                "put the input into the fit."
+            )
+        new = replace(new, inputs=np.where(unknown[:, None], given, implied))
+        new.check_doses(hold, unknown & ~np.isnan(given).any(axis=1))
+        return new
 
-    def wrap(self, array: np.ndarray, lead: dict[str, Any], last: dict[str, Any]) -> xr.DataArray:
+    def wrap(self, array: np.ndarray, lead: Coordinates, last: Coordinates) -> xr.DataArray:
         """Label an array whose axes are `lead`, the rows, and `last` or else one of length 1."""
         coords = {**lead, "time": self.labels, **last}
         dims = list(coords)
@@ -167,18 +195,26 @@ class Rows:
 
 
 _COLUMNS = ("labels", "times", "codes", "inputs")
+_ONE_INPUT = "Give rows at one time the same inputs; they count once."
+_ONE_DOSE = (
+    "Every reading at an impulse's time sees it. So for a trough, move the dose's row a moment "
+    "later; for several doses at once, keep one row with their sum."
+)
 
 
-def follow(rows: Rows, X: Any, unit: Any, inputs: Any) -> tuple[Any, Any, Any] | None:
+def follow(
+    rows: Rows, times: Tensor | None, unit: Data | None, given: Value | None
+) -> tuple[Tensor, ...] | None:
     """The times, codes and inputs as variables that follow `pm.set_data`, if any is `pm.Data`."""
-    if not any(map(is_symbolic, (X, unit, inputs))):
+    inputs = None if given is None else given.data
+    if not any(map(is_symbolic, (times, unit, inputs))):
         return None
-    times = X.ravel().astype("float64") if is_symbolic(X) else pt.as_tensor(rows.times)
+    times = pt.as_tensor(rows.times) if times is None else times
     length, k = times.shape[0], rows.inputs.shape[1]
-    codes: Any = rows.codes
+    codes: Tensor = rows.codes
     if is_symbolic(unit):
         labels = np.asarray(rows.units.labels)
-        sorter, unit = np.argsort(labels), unit.ravel()
+        sorter, unit = np.argsort(labels), as_tensor(unit).ravel()
         place = pt.minimum(pt.searchsorted(labels[sorter], unit), len(labels) - 1)
         codes = pt.as_tensor(sorter)[place]
         known = pt.all(pt.eq(pt.as_tensor(labels)[codes], unit))

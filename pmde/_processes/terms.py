@@ -1,15 +1,17 @@
 """One equation of a sum, with its start."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
+from pmde._inputs.axes import Axis
 from pmde._inputs.clock import Clock, read_times
 from pmde._inputs.matrices import Bind, Factor, Table, read_vector
-from pmde._inputs.values import Value
+from pmde._inputs.types import Data
+from pmde._inputs.values import Value, axes_of
 from pmde._processes.blocks import Block, Sketch, pack
 from pmde._solvers.chain.system import GIVEN, STATIONARY
 from pmde._solvers.dense import Equation
@@ -38,44 +40,40 @@ class Start:
     array([[13.]])
     """
 
-    mean: Any
-    scale: Any
-    time: Any = None
+    mean: Data
+    scale: Data
+    time: Data | None = None
+
+
+class Form(Protocol):
+    """A way to write an equation. It gives the block with neither start nor mean."""
+
+    state: str  #: the states' role: "state", or "output" if they are read as they are
+    tables: dict[str, Table]  #: the coefficients whose axes may have labels
+
+    def with_tables(self, tables: dict[str, Table]) -> "Form":
+        """The equation with other `tables`."""
+
+    def __call__(self, bind: Bind) -> Block:
+        """The block, with `flat` set for the default start."""
 
 
 class Term:
-    """An equation with its start and mean.
-
-    `dynamics` gives its block without those, with `flat` set for the default start.
-    """
+    """An equation with its start and mean."""
 
     def __init__(
-        self,
-        dynamics: Callable[[Bind], Block],
-        start: Any,
-        mean: Any,
-        hold: int,
-        name: str | None,
-        dated: bool,
+        self, form: Form, start: str | Start | None, mean: Data | Table, hold: int, name: str | None
     ) -> None:
         if not (name is None or isinstance(name, str)):
             raise TypeError(f"name must be a string, not {name!r}.")
-        self.name, self.hold, self._dynamics = name, hold, dynamics
-        bare = dynamics(Sketch())
-        self._mean = read_vector("mean", mean, bare.p, "outputs")
-        self._given: tuple[Table, Factor] | None = None
-        self._time: tuple[pd.Index, pd.Index | None] | None = None
+        self.name, self.hold, self._form = name, hold, form
+        bare = form(Sketch())
+        self._tables = {"mean": read_vector("mean", mean, bare.p, "output")}
+        self.start, self._flat = start, 0
         if isinstance(start, Start):
-            centre = read_vector("Start.mean", start.mean, bare.n, "states")
-            self._given, self._flat = (centre, Factor.read("Start.scale", start.scale, bare.n)), 0
-            if start.time is not None:
-                time = (
-                    pd.Timestamp(start.time)
-                    if dated and isinstance(start.time, str)
-                    else start.time
-                )
-                labels = time.index if isinstance(time, pd.Series) else None
-                self._time = read_times("Start.time", time), labels
+            self._tables["m0"] = read_vector("Start.mean", start.mean, bare.n, form.state)
+            self._tables["S0"] = Factor.read("Start.scale", start.scale, bare.n, form.state).table
+            self.start = Start(self._tables["m0"], self._tables["S0"], _read_start_time(start.time))
         elif start is None or (isinstance(start, str) and start in ("stationary", "diffuse")):
             self._flat = {None: bare.flat, "stationary": 0, "diffuse": bare.n}[start]
         else:
@@ -89,21 +87,56 @@ class Term:
     @property
     def has_start(self) -> bool:
         """Whether a `Start` was given."""
-        return self._given is not None
+        return isinstance(self.start, Start)
+
+    @property
+    def start_time(self) -> "str | _Times | None":
+        """`Start.time`, as far as it can be read without the data."""
+        return self.start.time if isinstance(self.start, Start) else None
+
+    @property
+    def tables(self) -> list[Table]:
+        """The coefficients whose axes may have labels."""
+        return [*self._form.tables.values(), *self._tables.values()]
+
+    def arranged(self, axes: Mapping[str, Axis]) -> "Term":
+        """The term with its coefficients in the order of `axes`, by their roles."""
+        own, rest = (
+            {name: table.arranged(axes) for name, table in tables.items()}
+            for tables in (self._form.tables, self._tables)
+        )
+        if all(a is b for a, b in zip([*own.values(), *rest.values()], self.tables, strict=True)):
+            return self
+        start = Start(rest["m0"], rest["S0"], self.start_time) if self.has_start else self.start
+        return Term(self._form.with_tables(own), start, rest["mean"], self.hold, self.name)
 
     def block(self, bind: Bind) -> Block:
         """The term's block, with coefficients as `bind` gives them."""
-        block = self._dynamics(bind)
-        parts = {**block.parts, "mean": self._mean.column(block.p, bind)}
-        if self._given is not None:
-            parts["m0"] = self._given[0].column(block.n, bind)
-            parts["S0"] = self._given[1].entries(bind)
+        block = self._form(bind)
+        parts = {**block.parts, "mean": self._tables["mean"].column(block.p, bind)}
+        if self.has_start:
+            parts["m0"] = self._tables["m0"].column(block.n, bind)
+            parts["S0"] = Factor(self._tables["S0"], block.n).entries(bind)
         kind = GIVEN if self.has_start or self._flat == block.n else STATIONARY
         return replace(block, kind=kind, flat=self._flat, parts=parts)
 
     def origin(self, clock: Clock) -> Value:
         """`Start.time` on `clock`, for all units or for each; NaN if there is none."""
-        if self._time is None:
-            return Value("Start.time", np.full(1, np.nan), (1,), None)
-        times = clock.measure("Start.time", self._time[0])
-        return Value("Start.time", times, times.shape, self._time[1])
+        if (time := self.start_time) is None:
+            return Value("Start.time", np.full(1, np.nan), (1,))
+        time = _Times(clock.parse("Start.time", time), ()) if isinstance(time, str) else time
+        times = clock.measure("Start.time", time.values)
+        return Value("Start.time", times, times.shape, time.axes)
+
+
+@dataclass(frozen=True, eq=False)
+class _Times:
+    values: pd.Index
+    axes: tuple[Axis, ...]
+
+
+def _read_start_time(raw: Data | _Times | None) -> str | _Times | None:
+    if raw is None or isinstance(raw, str | _Times):
+        return raw
+    raw = pd.Series(raw) if isinstance(raw, Mapping) else raw
+    return _Times(read_times("Start.time", raw), axes_of(raw)[:1])

@@ -4,24 +4,38 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from pmde._inputs.arrays import as_pandas
 from pmde._inputs.clock import read_times
+from pmde._inputs.types import Data
+from pmde._inputs.values import read_value
 from pmde._processes import checks, plots
 from pmde._processes.draws import Draws
 from pmde._processes.fit import Fit
 from pmde._processes.laplace.posterior import LaplacePosterior
-from pmde._processes.posterior import Posterior
+from pmde._processes.posterior import NO_UNITS, Posterior
 from pmde._processes.prediction import Prediction
 from pmde._processes.problem import pick_component
 from pmde._processes.query import NO_NOISY_STATES, Query
+
+
+def _repeated(name: str, raw: Data | None, rows: int, again: np.ndarray) -> Data | None:
+    """An argument at the rows `again`, if it has one value for each of `rows`."""
+    if isinstance(raw := as_pandas(raw), pd.DataFrame):
+        return raw.iloc[again] if len(raw) == rows else raw
+    if raw is None or callable(raw) or not np.ndim(raw):
+        return raw
+    value = read_value(name, raw, missing=True)
+    return value.take(0, again) if value.shape[0] == rows else raw
 
 
 class TimePosterior(Posterior):
     """A `Posterior` in time, where every method is linear in the number of rows."""
 
     def __init__(self, name: str, fit: Fit) -> None:
-        super().__init__(name)
+        super().__init__(name, fit.readings.offset)
         self._fit = fit
 
     def _evidence(self, draws: Draws, show: bool) -> Iterator[float]:
@@ -29,10 +43,17 @@ class TimePosterior(Posterior):
         return (fit.solve(layout, case)[0][1] for case in fit.cases(draws, show=show))
 
     def _query(self, at: Any, *options: Any) -> Prediction:
-        return Query.read(self._fit, at, *options)
+        return Query.read(self._fit, at, *options[:6])
 
     def _leave_one_out(self, draws: Draws, show: bool, rng: Any = None) -> dict[str, np.ndarray]:
         return checks.normal_terms(*checks.leave_one_out(self._fit, draws, show))
+
+    def _by_unit(self, draws: Draws, show: bool) -> tuple[np.ndarray, pd.Index]:
+        fit, units, layout = self._fit, self._fit.problem.rows.units, self._fit.problem.layout()
+        if units.labels is None:
+            raise ValueError(NO_UNITS)
+        parts = [fit.by_unit(layout, case) for case in fit.cases(draws, show=show)]
+        return np.array(parts)[:, units.used], units.labels[units.used]
 
     def _entries(self) -> dict[str, np.ndarray]:
         return checks.entry_labels(self._fit)
@@ -83,20 +104,26 @@ class TimePosterior(Posterior):
     ) -> Any:
         """Plot the mean, bands of one and two standard deviations, and the data.
 
-        There is a panel for each unit and each output or state. With `at` but no `unit`, every
-        unit is drawn at those times. Without `offset`, the data are drawn less their fitted
+        There is a panel for each unit and each output or state. `unit` may list some units; with
+        `at`, each is drawn at those times. Without `offset`, the data are drawn less their fitted
         offset. Readings on another scale than the output, such as counts, are drawn only with
         `pred_noise`. Returns the axes, which `ax` may supply; the rest is as for `predict`.
         """
         fit, draws, rows = self._fit, Draws(idata), self._fit.problem.rows
-        if at is not None and unit is None and rows.units.labels is not None:
-            labels, at = rows.units.labels[rows.units.used], read_times("at", at)
-            again = np.tile(np.arange(len(at)), len(labels))
-            at, unit = at[again], labels.repeat(len(at))
-            if np.ndim(inputs):
-                inputs = (
-                    inputs.iloc[again] if hasattr(inputs, "iloc") else np.asarray(inputs)[again]
+        if at is not None and rows.units.labels is not None:
+            codes = np.flatnonzero(rows.units.used) if unit is None else rows.pick(unit)
+            if len(np.unique(codes)) == len(codes) > 1 or unit is None:
+                at = read_times("at", at)
+                again = np.tile(np.arange(len(at)), len(codes))
+                inputs, offset, pred_noise = (
+                    _repeated(name, x, len(at), again)
+                    for name, x in [
+                        ("inputs", inputs),
+                        ("offset", offset),
+                        ("pred_noise", pred_noise),
+                    ]
                 )
+                at, unit = at[again], rows.units.labels[codes].repeat(len(at))
         query = self._query(at, states, component, pred_noise, offset, inputs, unit)
         prediction, data = query.moments(draws, progressbar), None
         if not states and (component is None or len(fit.problem.names) == 1):
@@ -118,7 +145,7 @@ class LaplaceTimePosterior(LaplacePosterior, TimePosterior):
     """A `Posterior` in time under a likelihood."""
 
     def _query(self, at: Any, *options: Any) -> Prediction:
-        states, component, pred_noise, offset, inputs, unit = options
+        states, component, pred_noise, offset, inputs, unit = options[:6]
         if pred_noise is not False and states:
             raise ValueError(NO_NOISY_STATES)
         latent = Query.read(self._fit, at, states, component, False, offset, inputs, unit)

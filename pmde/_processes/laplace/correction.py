@@ -1,6 +1,5 @@
 """Importance sampling from Laplace's approximation toward the exact posterior."""
 
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -8,6 +7,8 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from pmde._inputs.coordinates import savable
+from pmde._inputs.messages import warn
 from pmde._processes.draws import Draws
 from pmde._processes.laplace.approximation import Laplace
 from pmde._processes.prediction import Prediction
@@ -70,7 +71,9 @@ def correct(
     if not isinstance(paths, Integral) or paths < 1:
         raise ValueError(f"paths must be a whole number from 1 up, not {paths!r}.")
     rng = np.random.default_rng(seed)
-    index, lead = source.choose(REPLICATES if draws is None and source.size == 1 else draws, rng)
+    draws = REPLICATES if draws is None and source.size == 1 else draws
+    query.check_count(max(source.count(draws), paths))
+    index, lead = source.choose(draws, rng)
     if len(index) < FEWEST:
         raise ValueError(
             f"There are {len(index)} draws, too few to judge their weights. Pass draws={FEWEST} or "
@@ -86,12 +89,10 @@ def correct(
     ess = 1 / (weights**2).sum()
     # k is itself an estimate, and can come out low by chance where a few draws hold all the weight.
     if not (float(k) <= min(0.7, 1 - 1 / np.log10(len(index))) and ess > len(index) / 20):
-        warnings.warn(
+        warn(
             f"Pareto k is {float(k):.2f} and the weights are worth {ess:.0f} draws, so the "
             f"correction of {name!r} has failed, and Laplace's approximation may be far off. "
-            "Sample the process itself, with prior.",
-            UserWarning,
-            stacklevel=3,
+            "Sample the process itself, with prior."
         )
 
     # Systematic resampling keeps the draws in order, so ArviZ sees repeats as autocorrelation.
@@ -105,7 +106,7 @@ def correct(
     }
     groups = {
         "posterior": source.take(index[chosen], lead),
-        "predictions": query.wrap(picked[chosen], lead).to_dataset(name="paths"),
+        "predictions": savable(query.wrap(picked[chosen], lead).to_dataset(name="paths")),
         "importance": xr.Dataset(importance),
     }
     return xr.DataTree.from_dict({key: group for key, group in groups.items() if group})

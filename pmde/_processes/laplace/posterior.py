@@ -1,12 +1,12 @@
 """The methods of a `Posterior` that differ under a likelihood."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from pmde._inputs.messages import warn
 from pmde._processes.draws import Draws
 from pmde._processes.laplace import cavity, correction
 from pmde._processes.laplace.approximation import Laplace
@@ -33,11 +33,9 @@ class LaplacePosterior(Posterior):
         return Replicates(latent, self._laplace, pred_noise, fitted)
 
     def _leave_one_out(self, draws: Draws, show: bool, rng: Any = None) -> dict[str, np.ndarray]:
-        warnings.warn(
+        warn(
             f"The leave-one-out terms of {self._name!r} are approximate: given the other readings, "
-            "each output is taken to be Gaussian.",
-            UserWarning,
-            stacklevel=3,
+            "each output is taken to be Gaussian."
         )
         return cavity.leave_one_out(self._laplace, draws, show, rng)
 

@@ -7,14 +7,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pytensor.graph import Variable
 
 from pmde._inputs.arrays import INTERPRETED
+from pmde._inputs.types import Dims
 from pmde._processes.draws import Draws, freeze, mix
 from pmde._processes.laplace.approximation import Laplace
 from pmde._processes.laplace.family import Family
 from pmde._processes.laplace.screening import fits, varies_by_row
 from pmde._processes.prediction import Batch, Prediction
-from pmde._processes.readings import check_new_variable
+from pmde._processes.readings import add_variable, check_new_variable
 
 ROUNDS, PATHS = 10, 400  # the moments of readings come from this many rounds of this many draws
 
@@ -87,8 +89,11 @@ class Replicates(Prediction):
         for batch, numbers in zip(batches, parameters, strict=True):
             yield batch._replace(values=np.array([draw(x, *numbers) for x in batch.values]))
 
-    def variable(self, name: str, dims: Any) -> Any:
-        check_new_variable(name, None, ())
-        f = self._latent.variable(f"{name}_latent", dims)
-        readings = self._family.draw(f.reshape(self._axes), self._parameters)
-        return pm.Deterministic(name, readings.reshape(f.type.shape), dims=dims)
+    def positions(self, dims: Dims) -> np.ndarray:
+        return self._latent.positions(dims)
+
+    def graph(self, name: str, dims: Dims) -> Variable:
+        check_new_variable(latent := f"{name}_latent", None, ())
+        f = self._latent.graph(latent, dims)
+        add_variable(latent, f, self.positions(dims), dims)
+        return self._family.draw(f.reshape(self._axes), self._parameters)

@@ -9,6 +9,7 @@ from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from pmde._inputs.arrays import INTERPRETED, list_rows
+from pmde._inputs.messages import warn
 from pmde._processes.draws import is_random
 from pmde._processes.laplace.family import Family
 
@@ -35,6 +36,17 @@ def fits(family: Family, shape: tuple[int, ...]) -> bool:
 def varies_by_row(family: Family) -> bool:
     """Whether the distribution holds something with one value for each row."""
     return not fits(family, tuple(n + (i < family.row_axes) for i, n in enumerate(family.shape)))
+
+
+def check_reordered(family: Family) -> None:
+    """Warn if y has been put in another order, and its entries differ in their distribution."""
+    numbers, shape = [_typical(x, 0.4) for x in family.parameters], family.shape
+    values = family.numeric()(np.full(shape, 0.5), np.ones(shape), *numbers)
+    if len(np.unique(values)) > 1 or any(np.size(x) > 1 for x in numbers):
+        warn(
+            "y has been put in the order of the coordinates in dims, but arrays inside likelihood "
+            "have no labels and stay as they are. Put y and those arrays in that order first."
+        )
 
 
 def _check(family: Family, y: np.ndarray) -> None:
