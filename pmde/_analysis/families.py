@@ -1,6 +1,7 @@
 """Matérn, oscillator and spline processes in their usual parameters."""
 
 from math import gamma, pi
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -32,15 +33,15 @@ def _check_resolution(length_scale: Value, nu: float, grid: Grid) -> None:
     if is_symbolic(length_scale.data):
         return
     # The variance is a gamma mixture of heat kernels, on the lattice as in the continuum.
-    shortest = length_scale.data.min()
+    shortest, widest = length_scale.data.min(), max(map(abs, grid._steps))
     times = special.gammaincinv(nu, (np.arange(400) + 0.5) / 400) * shortest**2 / (2 * nu)
     cells = np.minimum(2 * times[:, None] / np.square(grid._steps), 1e6)
     ratio = np.mean(np.prod(np.sqrt(2 * pi * cells) * special.i0e(cells), axis=1)) ** 0.5
     if abs(ratio - 1) > 0.15:
         warn(
-            f"length_scale is {shortest:.3g}, and the cells are up to {max(map(abs, grid._steps)):.3g} "
-            f"wide, so the field's sd is {ratio:.2f} of amplitude. Use cells under a third of "
-            "length_scale; for variation that the grid cannot resolve, use sigma."
+            f"length_scale is {shortest:.3g}, and the cells are up to {widest:.3g} wide, so the "
+            f"field's sd is {ratio:.2f} of amplitude. Use cells under a third of length_scale; "
+            "for variation that the grid cannot resolve, use sigma."
         )
 
 
@@ -57,8 +58,8 @@ def matern(
     amplitude: Data,
     length_scale: Data,
     nu: float | None = None,
-    domain: Domain | None = None,
-    **options: object,
+    domain: Grid | None = None,
+    **options: Any,
 ) -> ODE | Field:
     """The Matérn process with standard deviation `amplitude`, and `length_scale` as in `pm.gp`.
 
@@ -103,7 +104,7 @@ def matern(
     return Field([kappa * even, gradient * even] if order % 2 else even, domain, noise, **options)
 
 
-def oscillator(amplitude: Data, period: Data, quality: Data, **options: object) -> ODE:
+def oscillator(amplitude: Data, period: Data, quality: Data, **options: Any) -> ODE:
     """The `ODE` of D² + (ω/quality)·D + ω², with ω = 2π/period and standard deviation `amplitude`.
 
     `period` is the undamped one. A swing dies to 1/e in quality/π periods, and ``quality=0.5`` is
@@ -121,7 +122,7 @@ def spline(
     length_scale: Data = 1,
     order: int = 2,
     domain: Domain | None = None,
-    **options: object,
+    **options: Any,
 ) -> ODE | Field:
     """The smoothing spline's prior: derivatives of `order` are white noise, and lower ones flat.
 

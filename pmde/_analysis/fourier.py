@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import xarray as xr
 from numpy.polynomial import polynomial
 from scipy import special
 
@@ -21,6 +22,7 @@ from pmde._equations.domains import Grid
 from pmde._equations.operators import D, Expression
 from pmde._fields.field import FieldSum
 from pmde._inputs.arrays import current
+from pmde._inputs.types import Data
 from pmde._processes.process import Process
 
 MOST_ORDER = 40
@@ -31,6 +33,13 @@ def _lags(grid: Any) -> list[np.ndarray]:
         raise ValueError("grid must be a Grid with boundary='periodic' on every axis.")
     steps = zip(grid.shape, grid._steps, strict=True)
     return [np.fft.ifftshift(np.arange(n) - n // 2) * h for n, h in steps]
+
+
+def _by_axis(raw: Data, grid: Grid | None) -> Data:
+    """An array with its axes in the grid's order, if it names them."""
+    if isinstance(raw, xr.DataArray) and grid is not None and set(raw.dims) == set(grid._coords):
+        return raw.transpose(*grid._coords)
+    return raw
 
 
 def _read_kernel(kernel: Any, grid: Any) -> np.ndarray:
@@ -49,7 +58,7 @@ def _read_kernel(kernel: Any, grid: Any) -> np.ndarray:
         ways = axes, [-np.roll(axis[::-1], 1) for axis in axes]
         both = [to_numbers("kernel", kernel(*np.meshgrid(*way, indexing="ij"))) for way in ways]
         kernel = (both[0] + both[1]) / 2
-    values = to_numbers("kernel", kernel)
+    values = to_numbers("kernel", _by_axis(kernel, grid))
     if values.ndim == 0 or values.size == 0 or (grid is not None and values.shape != grid.shape):
         raise ValueError(f"kernel has shape {values.shape}. Give a value for each lag of the grid.")
     return values
@@ -108,7 +117,7 @@ def periodic_kernel(coefficients: Any, grid: Grid, *, exact: bool = False) -> np
     exact
         Take D as the derivative itself, iω, and not as the forward difference of eq. 13.
     """
-    lags, coefficients = _lags(grid), to_numbers("coefficients", coefficients)
+    lags, coefficients = _lags(grid), to_numbers("coefficients", _by_axis(coefficients, grid))
     if coefficients.ndim != len(lags) or not coefficients.any():
         raise ValueError(
             f"coefficients has shape {coefficients.shape}. Give it an axis for each of the grid's "

@@ -13,7 +13,9 @@ from pmde._analysis.regression import has_independent_columns
 from pmde._fields.design import Design
 from pmde._fields.field import FieldSum
 from pmde._fields.term import own_data
-from pmde._inputs.arrays import read_column, require_numbers, to_floats
+from pmde._inputs.arrays import read_column, require_numbers
+from pmde._inputs.frames import row_axis
+from pmde._inputs.values import Value, axes_of, read_value
 from pmde._processes.process import Process
 
 
@@ -45,13 +47,22 @@ class _Primal(BaseEstimator):
     C: float
     fit_intercept: bool
 
-    def _minimise(self, X: Any, y: np.ndarray, weights: Any, loss: str, epsilon: float = 0) -> Self:
+    def _minimise(self, X: Any, given: Value, weights: Any, loss: str, epsilon: float = 0) -> Self:
         process = as_process(self.process)
         if isinstance(process, FieldSum):
             R, u, Z, A, level = _on_domain(process, X)
         else:
             (R, u, Z, A, level), times, back = _in_time(process, X)
-        cost = to_floats("sample_weight", 1 if weights is None else weights).ravel()
+        weights = read_value("sample_weight", 1 if weights is None else weights)
+        if isinstance(process, FieldSum):
+            design = Design.read("X", X, process._domain)
+            weights = design.by_row(weights.name, weights, given.axes)
+            given = design.by_row("y", given)
+        else:
+            rows = row_axis("X", X, len(level))
+            for value in (given, weights):
+                rows.note(value.name, value.axes)
+        y, cost = given.data.ravel(), weights.data.ravel()
         if len(y) != len(level) or len(cost) not in (1, len(y)):
             raise ValueError(
                 f"y and sample_weight need one value for each of X's {len(level)} rows."
@@ -137,8 +148,9 @@ class PrimalRegressor(RegressorMixin, _Primal):
                 f"loss is {self.loss!r} and epsilon {self.epsilon!r}. Give 'squared' or "
                 "'epsilon_insensitive', and zero or more; for the hinge loss use PrimalClassifier."
             )
-        y = to_floats("y", y, missing=True).ravel()
-        return self._minimise(X, y, sample_weight, self.loss, self.epsilon)
+        return self._minimise(
+            X, read_value("y", y, missing=True), sample_weight, self.loss, self.epsilon
+        )
 
     def predict(self, X: Any) -> np.ndarray:
         """The minimiser at X."""
@@ -162,7 +174,8 @@ class PrimalClassifier(ClassifierMixin, _Primal):
                 f"y has {len(classes)} classes, and the hinge loss takes two. For more, wrap the "
                 "classifier in sklearn.multiclass.OneVsRestClassifier."
             )
-        self._minimise(X, 2.0 * codes - 1, sample_weight, "hinge")
+        signs = Value("y", 2.0 * codes - 1, codes.shape, axes_of(y)[:1])
+        self._minimise(X, signs, sample_weight, "hinge")
         self.classes_ = classes
         return self
 

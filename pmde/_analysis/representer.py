@@ -8,12 +8,23 @@ import pymc as pm
 
 from pmde._analysis.closed_form import Prior, field_prior, time_prior
 from pmde._analysis.regression import Regression
-from pmde._analysis.rkhs import check_hermitian, read_data, read_positions, to_dense, to_numbers
+from pmde._analysis.rkhs import (
+    by_point,
+    check_hermitian,
+    point_axes,
+    read_complex,
+    read_data,
+    read_positions,
+    to_dense,
+)
 from pmde._analysis.twins import MOST_TOGETHER
 from pmde._fields.design import Design
 from pmde._fields.field import FieldSum
 from pmde._fields.term import own_data
 from pmde._inputs.arrays import current, require_numbers
+from pmde._inputs.types import Data
+from pmde._inputs.values import columns_over, read_value, squared_up
+from pmde._processes.binding import bind_rows
 from pmde._processes.process import Process
 
 
@@ -34,14 +45,28 @@ def _check_count(count: int) -> None:
         )
 
 
-def _of_process(process: Process | FieldSum, X: Any, at: Any) -> tuple[Prior, int]:
+def _of_process(
+    process: Process | FieldSum, X: Any, y: Data, sigma: Data, at: Any
+) -> tuple[Prior, int, np.ndarray, np.ndarray]:
     if isinstance(process, FieldSum):
         require_numbers(*(value.data for term in process._terms for value in term.variables))
         named = [("X", X), ("at", at)][: 1 + (at is not None)]
         designs = [Design.read(name, points, process._domain) for name, points in named]
         _check_count(max(map(len, designs)))
-        return field_prior(process._terms, own_data, designs), len(designs[0])
-    problem = process._plain(process._terms, X)
+        prior = field_prior(process._terms, own_data, designs)
+        return prior, len(designs[0]), *by_point(X, y, sigma, designs[0])
+    given = read_complex("y", y)
+    problem, frame, readings = bind_rows(
+        process._terms, process._time_unit, X, y=given, driven=False
+    )
+    require_numbers(problem.system.values)
+    assert readings is not None
+    errors = read_value("sigma", sigma, missing=True)
+    if readings.ndim == 2 and errors.shape != (readings.data.size,):
+        sds = frame.read("sigma", errors, ~np.isnan(readings.data))[0]
+        sigma = np.broadcast_to(sds, readings.shape)
+    else:
+        sigma = by_point(X, y, sigma)[1]
     count, (_, p, k, *_) = len(problem.rows), problem.system.shape
     if k:
         raise ValueError("kernel has inputs. Leave them out, and subtract their response from y.")
@@ -50,7 +75,12 @@ def _of_process(process: Process | FieldSum, X: Any, at: Any) -> tuple[Prior, in
         problem.check_start("at", new)
         problem = replace(problem, rows=problem.rows + new)
     _check_count(len(problem.rows) * p)
-    return time_prior(problem, 0, np.arange(len(problem.rows))), count * p
+    return (
+        time_prior(problem, 0, np.arange(len(problem.rows))),
+        count * p,
+        readings.data,
+        np.asarray(sigma),
+    )
 
 
 def _of_function(kernel: Any, null_space: Any, X: Any, at: Any) -> tuple[Prior, int]:
@@ -66,7 +96,8 @@ def _of_function(kernel: Any, null_space: Any, X: Any, at: Any) -> tuple[Prior, 
             raise TypeError("null_space must be a function of the points, as kernel is.")
         H = None if null_space is None else null_space(points)
     else:
-        K = to_dense("kernel", kernel)
+        null_space = columns_over("null_space", null_space, point_axes(kernel, 0))
+        K = to_dense("kernel", squared_up("kernel", kernel))
         check_hermitian("kernel", K)
         sets = [read_positions(name, points, len(K)) for name, points in named]
         points = np.concatenate(sets)
@@ -111,11 +142,11 @@ def representer(
     """
     if not isinstance(kernel, Process | FieldSum):
         (mean, K, H), count = _of_function(kernel, null_space, X, at)
+        y, sigma = by_point(X, y, sigma)
     elif null_space is None:
-        (mean, K, H), count = _of_process(kernel, X, at)
+        (mean, K, H), count, y, sigma = _of_process(kernel, X, y, sigma, at)
     else:
         raise ValueError("null_space is given, but a process has its own. Leave it out.")
-    y = to_numbers("y", y, missing=True)
     if y.ndim == 2 and np.shape(sigma) in [y.shape[1:], (len(y), 1)]:
         sigma = np.broadcast_to(sigma, y.shape)
     seen, y, sigma = read_data(y, sigma, count)

@@ -1,5 +1,6 @@
 """Between a kernel, its regulariser and its function space. Matrices and data may be complex."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,11 @@ from pmde._analysis.regression import EPS, adjoint, has_independent_columns
 from pmde._fields.design import Design
 from pmde._fields.field import MOST_DENSE_NODES, FieldSum
 from pmde._fields.term import own_data
-from pmde._inputs.arrays import list_rows, require_numbers, to_array, to_floats
+from pmde._inputs.arrays import as_pandas, list_rows, require_numbers, to_array, to_floats
+from pmde._inputs.axes import Axis
+from pmde._inputs.frames import row_axis
+from pmde._inputs.types import Data, Matrix
+from pmde._inputs.values import Value, axes_of, columns_over, read_value, squared_up
 from pmde._processes.process import Process
 
 _BATCH = 2**23  # the entries of RΦ that are held at once
@@ -27,6 +32,34 @@ def to_numbers(name: str, raw: Any, *, missing: bool = False) -> Any:
         return to_floats(name, array, missing=missing)
     real, imaginary = (to_floats(name, x, missing=missing) for x in (array.real, array.imag))
     return real + 1j * imaginary
+
+
+def read_complex(name: str, raw: Data) -> Value:
+    """Readings, which may be complex or missing, with their labels."""
+    raw = as_pandas(raw)
+    array = to_numbers(name, raw, missing=True)
+    return Value(name, array, array.shape, axes_of(raw))
+
+
+def point_axes(R: Process | FieldSum | Matrix, axis: int = 1) -> tuple[Axis, ...]:
+    """The axes of a field's domain, or the labels of the points along an axis of a matrix."""
+    if isinstance(R, FieldSum):
+        return R._domain._axes if len(R._terms) == 1 else ()
+    return tuple(replace(x, what="points") for x in axes_of(R)[axis : axis + 1] if x.is_labelled)
+
+
+def by_point(
+    X: Matrix | None, y: Data, sigma: Data, design: Design | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """`y` and `sigma` in the order of the rows of X, which for a field is `design`."""
+    readings, errors = read_complex("y", y), read_value("sigma", sigma, missing=True)
+    if design is not None:
+        errors = design.by_row("sigma", errors, readings.axes)
+        return design.by_row("y", readings).data, errors.data
+    rows = row_axis("X", X, max(readings.shape[:1], default=1))
+    for value in (readings, errors):
+        rows.note(value.name, value.axes)
+    return readings.data, errors.data
 
 
 def to_dense(name: str, raw: Any, rows: int | None = None) -> np.ndarray:
@@ -104,6 +137,7 @@ def inner(R: Any, f: Any, g: Any, X: Any = None) -> Any:
     f, g
         One value for each column of R: a field's nodes, or the states as (times, states).
     """
+    f, g = (columns_over(name, x, point_axes(R)) for name, x in [("f", f), ("g", g)])
     R = R.regularizer(X)[0] if isinstance(R, Process | FieldSum) else _matrix("R", R)
     return np.vdot(_residuals("f", R, f), _residuals("g", R, g)).item()
 
@@ -141,7 +175,8 @@ def regularizer(K: Any, null_space: Any = None) -> np.ndarray:
     array([[ 0.5, -0.5],
            [-0.5,  0.5]])
     """
-    K = to_dense("K", K)
+    null_space = columns_over("null_space", null_space, point_axes(K, 0))
+    K = to_dense("K", squared_up("K", K))
     check_hermitian("K", K)
     Q = _complement(null_space, len(K))
     variances, modes = np.linalg.eigh(adjoint(Q) @ K @ Q)
@@ -156,7 +191,7 @@ def regularizer(K: Any, null_space: Any = None) -> np.ndarray:
 
 def covariance(R: Any, null_space: Any = None) -> np.ndarray:
     """The kernel matrix (R*R)⁺ of a regulariser (eq. B.2). `null_space` must span all of R's."""
-    R = to_dense("R", R)
+    null_space, R = columns_over("null_space", null_space, point_axes(R)), to_dense("R", R)
     Q = _complement(null_space, R.shape[1])
     U = np.linalg.qr(R @ Q, mode="r")
     leak = linalg.norm(R - R @ Q @ adjoint(Q)) > EPS**0.5 * linalg.norm(R)
@@ -194,8 +229,10 @@ def fit_basis(R: Any, basis: Any, X: Any, y: Any, sigma: Any) -> BasisFit:
     level: Any = 0.0
     if isinstance(R, Process):
         raise TypeError("R is a process in time. Pass its regularizer(times) on the basis's times.")
-    if isinstance(R, FieldSum):
-        (term, *others), X = R._terms, Design.read("X", X, R._domain).matrix
+    design = Design.read("X", X, R._domain) if isinstance(R, FieldSum) else None
+    basis, (y, sigma) = columns_over("basis", basis, point_axes(R)), by_point(X, y, sigma, design)
+    if design is not None:
+        (term, *others), X = R._terms, design.matrix
         if others or (term.d and not term.is_flat):
             raise ValueError("R is a sum, or has null='zero'. Pass one field, with null='flat'.")
         level, R = Design.read("X", None, R._domain).level(R._terms, own_data), R.regularizer()

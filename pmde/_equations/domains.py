@@ -11,11 +11,19 @@ import xarray as xr
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from pmde._inputs.arrays import as_pandas, current, list_rows, read_column, read_matrix, to_floats
+from pmde._inputs.arrays import (
+    as_pandas,
+    current,
+    list_rows,
+    read_column,
+    read_matrix,
+    shape_of,
+    to_floats,
+)
 from pmde._inputs.axes import Axis, Coordinate, RowAxis
 from pmde._inputs.limits import MOST_NODES, check_size
 from pmde._inputs.types import Data, Matrix
-from pmde._inputs.values import axes_of, read_value
+from pmde._inputs.values import axes_of, read_value, squared_up
 
 BOUNDARIES = ("neumann", "periodic", "dirichlet", "free")
 
@@ -101,7 +109,7 @@ class Grid:
                 f"boundary must be one of {BOUNDARIES}, or a dict of them for the axes "
                 f"{list(axes)}, not {boundary!r}."
             )
-        cells = prod(len(x) if isinstance(x, range) else np.size(x) for x in axes.values())
+        cells = prod(prod(shape_of(x)) for x in axes.values())
         check_size("axes", cells, "cells", MOST_NODES, "Use wider cells, or a smaller region.")
         self._coords = {name: to_floats(f"Axis {name!r}", x) for name, x in axes.items()}
         self._boundaries = [by_axis.get(name, "neumann") for name in axes]
@@ -243,22 +251,19 @@ class Graph:
     _volume = 1.0
 
     def __init__(self, adjacency: Matrix) -> None:
-        nodes, aliases = None, ()
+        nodes = None
+        aliases: tuple[pd.Index, ...] = ()
         if hasattr(adjacency, "is_directed"):
             import networkx
 
-            nodes = pd.Index(list(adjacency), tupleize_cols=False)
+            nodes = pd.Index(list(networkx.nodes(adjacency)), tupleize_cols=False)
             adjacency = networkx.to_scipy_sparse_array(adjacency)
         elif len(axes := axes_of(adjacency)) == 2:
-            order = Axis(labels=axes[0].labels, what="rows").match("adjacency", axes[1])
             if isinstance(adjacency, pd.DataFrame):
                 nodes = adjacency.index
             elif axes[0].labels is not None:
                 aliases = (axes[0].labels,)
-            adjacency = read_matrix("adjacency", adjacency)[
-                :, slice(None) if order is None else order
-            ]
-        W = read_matrix("adjacency", adjacency)
+        W = read_matrix("adjacency", squared_up("adjacency", adjacency))
         if W.shape[0] != W.shape[1] or (W.data < 0).any():
             raise ValueError(f"adjacency must be square with no negative weights; it is {W.shape}.")
         if (odd := (abs(W - W.T) > 1e-12 * (W + W.T)).tocoo()).nnz:
@@ -282,7 +287,7 @@ class Graph:
 
         The nodes come in the order of `nodes`, which may hold lone ones too, or else sorted.
         """
-        rows = RowAxis(np.size(i))
+        rows = RowAxis(prod(shape_of(i)))
         for name, raw in {"i": i, "j": j, "weights": weights}.items():
             rows.note(name, axes_of(raw))
         i, j = read_column("i", i), read_column("j", j)

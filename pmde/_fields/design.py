@@ -1,6 +1,6 @@
 """Where a field is read: points, nodes, or a sparse matrix of linear functionals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,7 +26,7 @@ class Design:
     matrix: sparse.csr_array
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    coords: Coordinates
+    coords: Mapping[str, np.ndarray | tuple[str, np.ndarray]]
     rows: RowAxis
     axes: tuple[Axis, ...] = ()  # the domain's, if the rows are all its nodes
     functionals: bool = False

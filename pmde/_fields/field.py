@@ -272,7 +272,7 @@ class FieldSum:
             return FieldFit(self._terms, design, flat, sigma, offset), FieldPosterior, flat
         given = design.variable_shape(None) if len(given) == len(design.shape) else given
         fit = SiteFit(self._terms, design, flat, likelihood, offset, given)
-        if not np.array_equal(own, order):
+        if not np.array_equal(() if own is None else own, () if order is None else order):
             check_reordered(fit.laplace.family)
         return fit, LaplaceFieldPosterior, flat
 

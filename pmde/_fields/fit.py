@@ -60,8 +60,8 @@ class FieldFit:
         ]
         self.frozen = [freeze(x) for x in self.parameters]
 
-        sigma, offset = self.parameters[:2]
-        self.presence = Presence(self.design.matrix, self.y, sigma, offset, terms[0].max_memory)
+        sds, shifts = self.parameters[:2]
+        self.presence = Presence(self.design.matrix, self.y, sds, shifts, terms[0].max_memory)
         self.seen = self.presence.seen
         self._A, sd = self.design.matrix[self.seen], self.parameters[0]
         self._exact = np.broadcast_to(False if is_symbolic(sd) else sd == 0, len(self.y))[self.seen]

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from decimal import Decimal
 from math import prod
 from numbers import Real
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 from pymc.pytensorf import rvs_in_graph
 from pytensor.compile import Mode, SharedVariable
 from pytensor.graph import Variable
@@ -62,7 +64,7 @@ def check_unwrapped(name: str, variable: Variable) -> None:
                 raise ValueError(f"{name} runs from {values.min()} to {values.max()}. {WRAPPED}")
 
 
-def current(name: str, raw: Data) -> Data:
+def current[T](name: str, raw: T) -> T | np.ndarray:
     """The present value of `pm.Data` or an expression of it. Anything else comes back as it is."""
     if not isinstance(raw, Variable):
         return raw
@@ -71,18 +73,23 @@ def current(name: str, raw: Data) -> Data:
     return raw.eval(mode=INTERPRETED)
 
 
+def shape_of(raw: object) -> tuple[int, ...]:
+    """The shape of numbers in any container, with no copy of one that knows it."""
+    return (len(raw),) if isinstance(raw, range) else np.shape(cast(ArrayLike, raw))
+
+
 def as_pandas(raw: Data) -> Data:
     """Named columns as a DataFrame, and named numbers as a Series; anything else as it is."""
     if isinstance(raw, xr.Dataset):
         return raw.to_dataarray("variable").transpose(..., "variable")
-    if isinstance(raw, Mapping) and raw and all(np.ndim(x) == 0 for x in raw.values()):
+    if isinstance(raw, Mapping) and raw and not any(map(shape_of, raw.values())):
         return pd.Series(raw)
     names = getattr(getattr(raw, "dtype", None), "names", None)  # of NumPy's records
     if not isinstance(raw, pd.DataFrame | xr.DataArray | pd.Series):
         names = names or getattr(raw, "column_names", None) or getattr(raw, "columns", None)
     if (names := list(raw) if isinstance(raw, Mapping) else names) is None:
         return raw
-    columns = {name: to_array(str(name), raw[name]) for name in names}
+    columns = {name: to_array(str(name), cast(Mapping, raw)[name]) for name in names}
     return pd.DataFrame({name: x if x.ndim else x[()] for name, x in columns.items()})
 
 
@@ -103,7 +110,9 @@ def to_array(name: str, raw: Data) -> np.ndarray:
         array = np.where(raw.mask, np.array(np.nan if raw.dtype.kind == "f" else None), raw.data)
     else:
         try:
-            array = np.asarray([to_array(name, x) for x in raw] if _has_masks(raw) else raw)
+            if isinstance(raw, list | tuple) and _has_masks(raw):
+                raw = [to_array(name, x) for x in raw]
+            array = np.asarray(raw)
         except ValueError as error:
             raise ValueError(f"{name} has rows of unequal lengths. Make it rectangular.") from error
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
@@ -176,7 +185,7 @@ def read_column(name: str, raw: Data) -> pd.Index:
 
 def read_matrix(name: str, raw: Matrix) -> sparse.csr_array:
     """A copy of a constant matrix in canonical sparse form."""
-    array = raw if sparse.issparse(raw) else to_floats(name, current(name, raw))
+    array: sparse.sparray = raw if sparse.issparse(raw) else to_floats(name, current(name, raw))
     if array.ndim != 2 or 0 in array.shape:
         raise ValueError(f"{name} must be a matrix, but has shape {array.shape}.")
     check_size(name, max(array.shape), "rows or columns", MOST_ENTRIES, "Use a smaller domain.")

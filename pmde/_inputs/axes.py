@@ -129,14 +129,15 @@ class _Unmatched(Axis):
 class Coordinate(Axis):
     """The cell centres along an axis of a grid. Labels match them to within their rounding."""
 
+    size: int = 0
     first: float = 0.0
     step: float = 1.0
     slack: float = 0.0  # in cells
     periodic: bool = False
 
     def places(self, points: np.ndarray) -> np.ndarray:
-        """Points in cells from the first centre. A centre as it is stored is exactly a whole one."""
-        assert self.size is not None and self.labels is not None
+        """Points in cells from the first centre. A centre, as it is stored, gives a whole one."""
+        assert self.labels is not None
         places = (points - self.first) / self.step
         beyond = self.periodic & (abs(places - (self.size - 1) / 2) > self.size / 2)
         places = np.where(beyond, (places + 0.5) % self.size - 0.5, places)
@@ -146,7 +147,6 @@ class Coordinate(Axis):
 
     def cells(self, labels: pd.Index) -> np.ndarray | None:
         """The cell that each label is the centre of, if all are."""
-        assert self.size is not None
         if labels.inferred_type not in ("integer", "floating", "mixed-integer-float"):
             return None
         places = (labels.to_numpy(float) - self.first) / self.step
@@ -172,6 +172,7 @@ class Coordinate(Axis):
 class RowAxis(Axis):
     """The rows of one call. It gathers the index of each argument that is matched to it."""
 
+    size: int = 0
     seen: dict[str, Axis] = field(default_factory=dict)
     points: pd.Index | None = None  # the rows' own times or nodes
 

@@ -48,7 +48,7 @@ def declared_axes(dims: Dims) -> tuple[Axis, ...]:
     return tuple(model_axis(open_model(), dim) for dim in names)
 
 
-def model_coords() -> dict[str, pd.Index]:
+def model_coords() -> dict[Hashable, pd.Index]:
     """The coordinates of the current model, if there is one."""
     model = open_model()
     axes = {dim: model_axis(model, dim) for dim in (model.coords if model else ())}

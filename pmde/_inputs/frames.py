@@ -61,7 +61,7 @@ class Frame:
                 seen = {**self.rows.seen, "The points": Axis(self.rows.size, self.rows.points)}
                 replace(self.rows, seen=seen).match(f"dims={axis.dim!r}", axis)
 
-    def read_y(self, raw: Data) -> Value:
+    def read_y(self, raw: Data | Value) -> Value:
         """Read the readings as (rows,) or (rows, outputs)."""
         y = read_value("y", raw, missing=True)
         if y.ndim == 2:
@@ -147,20 +147,21 @@ class Inputs(Axis):
         """Read `inputs` with the rows first and these inputs' order, and give the labels now."""
         if raw is None:
             return None, self
-        raw = as_pandas(raw)
-        is_table = isinstance(raw, pd.DataFrame)
+        table: pd.DataFrame = as_pandas(raw)
+        is_table = isinstance(table, pd.DataFrame)
         if is_table and self.labels is not None and (self.from_table or self.is_labelled):
-            absent = [name for name in self.labels if name not in raw.columns]
+            absent = [name for name in self.labels if name not in table.columns]
             if absent and self.from_table:
                 raise ValueError(
                     f"inputs lacks the columns {absent} of the fit. Add or rename them."
                 )
-            raw = raw if absent else raw[self.labels]
-        value = read_value("inputs", raw, missing=True)
-        for i, own in enumerate(value.axes if self.is_labelled else ()):
-            if own.is_labelled and own.labels.is_unique and own.size > len(self.labels):
-                spare = (positions := own.labels.get_indexer(self.labels)).min() >= 0
-                value = value.take(i, positions) if spare and i else value
+            table = table if absent else table[self.labels]
+        value = read_value("inputs", table, missing=True)
+        spare = value.axes[1].labels if value.ndim == 2 and self.is_labelled else None
+        if spare is not None and self.labels is not None and spare.is_unique:
+            positions = spare.get_indexer(self.labels)
+            if len(spare) > len(positions) and positions.min() >= 0:
+                value = value.take(1, positions)
         value, roles = value.arrange([rows, self], range(min(value.ndim, 2)))
         if roles == [1]:  # one value for each input, at all rows
             data = value.data * np.ones((rows.size, 1))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from pytensor.graph import Variable
 
-from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.axes import Axis
 from pmde._inputs.types import Data, Tensor
 from pmde._inputs.values import Value, check_deviation, read_value
@@ -200,7 +200,7 @@ class Factor:
 
 def entry(row: int, column: int, data: Tensor | float) -> Entries:
     """One entry, from a number or from a vector over units."""
-    data = data[:, None] if is_symbolic(data) else np.reshape(data, (-1, 1)).astype(float)
+    data = data[:, None] if isinstance(data, Variable) else np.reshape(data, (-1, 1)).astype(float)
     return Entries(np.array([row]), np.array([column]), data)
 
 

@@ -21,7 +21,7 @@ type Idata = xr.DataTree | xr.Dataset | xr.DataArray | Mapping[str, Data] | None
 #: The model's dimensions for a new variable.
 type Dims = str | Sequence[str] | None
 #: The coordinates of some of a result's axes, by name.
-type Coordinates = Mapping[str, ArrayLike]
+type Coordinates = Mapping[str, np.ndarray | pd.Index]
 #: A function from the output to a pointwise distribution.
 type Likelihood = Callable[[Variable], Variable]
 type Seed = int | np.random.Generator | None

@@ -44,7 +44,8 @@ class UnitAxis(Axis):
             return 0
         named = self.dim is not None and self.dim == other.dim
         # States and outputs are often numbered as units are.
-        return 2 * named + (self.covers(other) and other.labels.dtype.kind not in "iuf")
+        numbers = other.labels is not None and other.labels.dtype.kind in "iuf"
+        return 2 * named + (self.covers(other) and not numbers)
 
     def match(self, name: str, other: Axis) -> None:
         return None
@@ -66,13 +67,12 @@ def check_not_by_row(value: Value, column: pd.Index, rows: RowAxis) -> None:
         return
     whole, index = value.shape[0] == len(column), rows.seen.get("unit", Axis()).labels
     own = np.arange(len(column)) if whole else np.full(1, -1)
-    indexed = labels is not None and index is not None and labels.is_unique
-    if indexed and not whole:
-        own = labels.get_indexer(index)
+    unnamed = labels is None or is_count(labels)
+    certain = whole and unnamed and is_symbolic(value.data)
+    if labels is not None and index is not None and labels.is_unique:
+        own, certain = own if whole else labels.get_indexer(index), whole and labels.equals(index)
     if own.min() < 0:
         return
-    unnamed = labels is None or is_count(labels)
-    certain = whole and (labels.equals(index) if indexed else unnamed and is_symbolic(value.data))
     if not is_symbolic(value.data):
         if (value.data == value.data[0]).all():
             return

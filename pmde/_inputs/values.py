@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 import pandas as pd
@@ -97,8 +98,8 @@ class Value:
         named = {axis.dim: axis for axis in like if axis.dim is not None}
         if any(axis.dim in named for axis in self.axes):
             return self.with_axes(self.data, [x.adopt(named.get(x.dim, x)) for x in self.axes])
-        shape = tuple(axis.size for axis in like)
-        if not like or names_nodes(self.axes, axes) or self.shape not in [shape, (np.prod(shape),)]:
+        shape = tuple(axis.size or 0 for axis in like)
+        if not like or names_nodes(self.axes, axes) or self.shape not in [shape, (prod(shape),)]:
             return self
         self.over(axes)  # for its warning about other labels
         return self.with_axes(self.data.reshape(shape), like)
@@ -129,9 +130,9 @@ def _labels(index: pd.Index | None) -> pd.Index | None:
     return index if index is None or isinstance(index, pd.MultiIndex) else to_index(index)
 
 
-def as_tensor(raw: Data) -> Data:
-    """A variable of `pymc.dims` as a plain one; anything else as it is."""
-    return pt.as_tensor(raw, allow_xtensor_conversion=True) if is_symbolic(raw) else raw
+def as_tensor(raw: Data) -> Variable:
+    """Numbers, or a variable of `pymc.dims`, as a plain variable."""
+    return pt.as_tensor(raw, allow_xtensor_conversion=True)
 
 
 def read_value(name: str, raw: Data | Value, *, missing: bool = False) -> Value:
@@ -156,17 +157,26 @@ def read_value(name: str, raw: Data | Value, *, missing: bool = False) -> Value:
 
 def columns_over(name: str, raw: Matrix | None, axes: Sequence[Axis]) -> Matrix | None:
     """One or more functions on a domain with `axes`, with a row for each node, if it has labels."""
-    if not any(axis.is_labelled for axis in axes_of(raw)):
+    if not axes or not any(axis.is_labelled for axis in axes_of(raw)):
         return raw
     own, array = list(axes_of(raw)), np.asarray(raw)
     if len(own) > 1 and (len(own) > len(axes) or not names_nodes(own[1:], axes) or len(axes) == 1):
         spare = [i for i, axis in enumerate(own) if not any(x.carries(axis) for x in axes)]
         column = spare[-1] if spare else len(own) - 1
-        array = np.moveaxis(array, column, -1).reshape(-1, own.pop(column).size)
+        array = np.moveaxis(array, column, -1).reshape(-1, array.shape[column])
+        del own[column]
     else:
         array = array.ravel()
     order = node_order(name, own, axes)
     return array if order is None else array[order.ravel()]
+
+
+def squared_up(name: str, raw: Matrix) -> Matrix:
+    """A square matrix with its columns in the order of its rows, if both have labels."""
+    if len(axes := axes_of(raw)) != 2:
+        return raw
+    order = Axis(labels=axes[0].labels, what="rows").match(name, axes[1])
+    return raw if order is None else np.asarray(raw)[:, order]
 
 
 def combine(name: str, function: Callable[..., Tensor], *values: Value) -> Value:

@@ -98,7 +98,7 @@ def bind_rows(
     time_unit: TimeUnit | None,
     X: Data,
     *,
-    y: Data | None = None,
+    y: Data | Value | None = None,
     inputs: Data | None = None,
     unit: Data | None = None,
     unit_dim: str | None = None,

@@ -80,7 +80,7 @@ class Companion:
         parts = {
             "F": shift + [entry(n - 1, j, -a[j] / a[n]) for j in self.powers[:-1]],
             "G": last_row(self.noise),
-            "B": last_row(self.forcing) if k else [],
+            "B": [] if self.forcing is None else last_row(self.forcing),
             "C": [entry(0, j, c[j]) for j in self.reads],
         }
         return Block(n, 1, k, STATIONARY, self.powers[0], parts)

@@ -24,7 +24,7 @@ from pmde._inputs.axes import Axis
 from pmde._inputs.limits import MOST_ENTRIES, check_size
 from pmde._inputs.messages import warn
 from pmde._inputs.types import Idata, Tensor
-from pmde._inputs.units import Units
+from pmde._inputs.units import Coords, Units
 from pmde._inputs.values import axes_of
 
 
@@ -134,7 +134,7 @@ class Draws:
         if self.size == 0:
             raise ValueError("idata holds no draws. Check the selection that produced it.")
 
-    def dim_labels(self) -> dict[str, pd.Index]:
+    def dim_labels(self) -> Coords:
         """The labels along the posterior's dimensions."""
         return dict(self._source.indexes) if self.coords else {}
 

@@ -78,7 +78,10 @@ def add_conditional(
     at: Data,
     given: Variable,
     dims: Dims,
-    **options: Data | None,
+    inputs: Data | None,
+    unit: Data | None,
+    states: bool,
+    component: str | int | None,
 ) -> Variable:
     """Continue a latent variable: its states are exact readings of themselves."""
     latent = getattr(getattr(given, "tag", None), "pmde", None)
@@ -92,5 +95,7 @@ def add_conditional(
     readings = Readings(
         np.empty((rows, p)), nothing, nothing, False, pd.RangeIndex(p), problem.outputs
     )
-    query = Query.read(Fit(problem, readings, np.arange(rows)), at, **options)
+    query = Query.read(
+        Fit(problem, readings, np.arange(rows)), at, states, component, inputs=inputs, unit=unit
+    )
     return replace(query, given=pt.specify_shape(latent.states, (rows, n))).variable(name, dims)

@@ -168,7 +168,7 @@ class Posterior(ABC):
         inputs
             One row for each row of `at`. Only rows after the unit's last fitted time are read.
         unit
-            One label for each row of `at`, or one for all. Without `at`, the units whose rows to give.
+            One label for each row of `at`, or one for all. Without `at`, the units to give.
 
         Returns
         -------
@@ -245,9 +245,9 @@ class Posterior(ABC):
             raise ValueError(f"per must be 'reading', 'unit' or 'all', not {per!r}.")
         if per is None and "log_prior" in idata.children:
             warn(
-                "idata has a log_prior group, as for az.psense, which would sum these leave-one-out "
-                "terms as if they were the likelihood. For az.psense pass per='all'; for az.loo, "
-                "per='reading'."
+                "idata has a log_prior group, as for az.psense, which would sum these "
+                "leave-one-out terms as if they were the likelihood. For az.psense pass "
+                "per='all'; for az.loo, per='reading'."
             )
         draws, own = Draws(idata), [f"{self._name}_entry", f"{self._name}_unit"]
         if per == "all":
@@ -278,7 +278,7 @@ class Posterior(ABC):
         pit = self._by_entry(terms["pit"], draws)
         if draws.coords:
             density = self._by_entry(terms["density"], draws)
-            weights = np.exp(density.min(["chain", "draw"]) - density)
+            weights = xr.ufuncs.exp(density.min(["chain", "draw"]) - density)
             if draws.size >= FEWEST_WEIGHTS:
                 weights = _smoothed(density)
             pit = pit.weighted(weights).mean(["chain", "draw"])

@@ -140,9 +140,13 @@ class Process:
         if is_symbolic(y := given.data):
             value = y if y.ndim == value.ndim else y[:, 0] if column else y[:, None]
         layout, codes = problem.model_layout()
-        build, errors = (readings_rv, readings.sigma) if family is None else (likelihood_rv, family)
-        known = errors, readings.offset, value[:, None] if column else value
-        rv = build(problem.system, layout, codes, *known, rows=rows, column=column)
+        system, known = problem.system, (readings.offset, value[:, None] if column else value)
+        if family is None:
+            rv = readings_rv(
+                system, layout, codes, readings.sigma, *known, rows=rows, column=column
+            )
+        else:
+            rv = likelihood_rv(system, layout, codes, family, *known, rows=rows, column=column)
         posterior = _posterior(model.name_for(name), problem, readings, family)
         model.register_rv(rv, name, observed=value, dims=dims)
         note_realisation(name, self._terms, independent)
@@ -187,8 +191,9 @@ class Process:
         states, ``{name}_states``, under ‖Rx − u‖²; that suits strong data, and R must exist.
         """
         check_name(name)
-        rows = {"inputs": inputs, "unit": unit, "unit_dim": unit_dim, "dims": dims}
-        problem = bind_rows(self._terms, self._time_unit, X, **rows)[0]
+        problem = bind_rows(
+            self._terms, self._time_unit, X, inputs=inputs, unit=unit, unit_dim=unit_dim, dims=dims
+        )[0]
         variable = add_prior(name, self._terms, problem, reparameterize, dims)
         note_realisation(name, self._terms, True)
         return variable
@@ -210,8 +215,7 @@ class Process:
         Draw it with `pm.sample_posterior_predictive`. The arguments are as for
         `Posterior.conditional`.
         """
-        options = {"inputs": inputs, "unit": unit, "states": states, "component": component}
-        return add_conditional(name, self._terms, at, given, dims, **options)
+        return add_conditional(name, self._terms, at, given, dims, inputs, unit, states, component)
 
     def simulate(
         self,
@@ -307,9 +311,11 @@ class Process:
         R = self._regularizer(X)[0]
         return sparse.csr_array(R.T @ R)
 
-    def _regularizer(self, X: Data, **options: Data | None) -> tuple[sparse.csr_array, np.ndarray]:
-        self._plain(self._terms, X, **options)
-        own = [self._plain((t,), X, **(options if t.sketch.k else {})) for t in self._terms]
+    def _regularizer(
+        self, X: Data, driven: bool = False, inputs: Data | None = None
+    ) -> tuple[sparse.csr_array, np.ndarray]:
+        self._plain(self._terms, X, driven, inputs)
+        own = [self._plain((t,), X, driven, inputs if t.sketch.k else None) for t in self._terms]
         Rs, us = zip(*map(regularize, own), strict=True)
         return sparse.csr_array(sparse.block_diag(Rs)), np.concatenate(us)
 
@@ -346,6 +352,7 @@ class Process:
             dims=dims,
             chol=chol,
         )
+        assert value is not None
         codes, p = problem.rows.codes, problem.system.shape.p
         readings = read_readings(frame, value, 0 if sigma is None else sigma, offset, p)
         counts = np.bincount(codes, (~np.isnan(readings.y)).sum(axis=1))[codes]

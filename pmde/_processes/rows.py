@@ -1,14 +1,16 @@
 """The rows of a data set: their times, units and inputs."""
 
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 import xarray as xr
+from pytensor.graph import Variable
 from pytensor.raise_op import CheckAndRaise
 
-from pmde._inputs.arrays import current, is_symbolic, list_rows, to_floats
+from pmde._inputs.arrays import current, is_symbolic, list_rows, shape_of, to_floats
 from pmde._inputs.axes import RowAxis
 from pmde._inputs.clock import Clock, read_times
 from pmde._inputs.frames import Inputs
@@ -66,8 +68,13 @@ class Rows:
         return replace(self, **picked)
 
     def __add__(self, other: "Rows") -> "Rows":
-        joined = {n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in _COLUMNS[1:]}
-        return replace(self, labels=self.labels.append(other.labels), **joined)
+        return replace(
+            self,
+            labels=self.labels.append(other.labels),
+            times=np.append(self.times, other.times),
+            codes=np.append(self.codes, other.codes),
+            inputs=np.vstack([self.inputs, other.inputs]),
+        )
 
     def order(self) -> np.ndarray:
         """The rows sorted by unit and time; equal rows keep their order."""
@@ -135,7 +142,7 @@ class Rows:
 
     def pick(self, unit: Data) -> np.ndarray:
         """The codes of one label or of several."""
-        return self.select(self.labels[:1].repeat(np.size(unit)), unit).codes
+        return self.select(self.labels[:1].repeat(prod(shape_of(unit))), unit).codes
 
     def of_units(self, unit: Data) -> np.ndarray:
         """The rows of one unit or of several. `unit` may also be these rows' own column."""
@@ -223,9 +230,9 @@ def follow(
         )
     elif len(rows.units) == 1:
         codes = pt.zeros(length, dtype="int64")
-    if is_symbolic(inputs) and inputs.ndim:
+    if isinstance(inputs, Variable) and inputs.ndim:
         inputs = inputs.reshape((-1, k)).astype("float64")
-    elif k == 0 or np.ndim(current("inputs", inputs)) == 0:
+    elif k == 0 or not shape_of(current("inputs", inputs)):
         inputs = pt.full((length, k), inputs if k else 0.0, dtype="float64")
     else:
         inputs = pt.as_tensor(rows.inputs)

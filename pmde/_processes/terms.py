@@ -70,10 +70,12 @@ class Term:
         bare = form(Sketch())
         self._tables = {"mean": read_vector("mean", mean, bare.p, "output")}
         self.start, self._flat = start, 0
+        #: `Start.time`, as far as it can be read without the data.
+        self.start_time: str | _Times | None = None
         if isinstance(start, Start):
             self._tables["m0"] = read_vector("Start.mean", start.mean, bare.n, form.state)
             self._tables["S0"] = Factor.read("Start.scale", start.scale, bare.n, form.state).table
-            self.start = Start(self._tables["m0"], self._tables["S0"], _read_start_time(start.time))
+            self.start_time = _read_start_time(start.time)
         elif start is None or (isinstance(start, str) and start in ("stationary", "diffuse")):
             self._flat = {None: bare.flat, "stationary": 0, "diffuse": bare.n}[start]
         else:
@@ -88,11 +90,6 @@ class Term:
     def has_start(self) -> bool:
         """Whether a `Start` was given."""
         return isinstance(self.start, Start)
-
-    @property
-    def start_time(self) -> "str | _Times | None":
-        """`Start.time`, as far as it can be read without the data."""
-        return self.start.time if isinstance(self.start, Start) else None
 
     @property
     def tables(self) -> list[Table]:

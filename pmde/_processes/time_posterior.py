@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmde._inputs.arrays import as_pandas
+from pmde._inputs.arrays import as_pandas, shape_of
 from pmde._inputs.clock import read_times
 from pmde._inputs.types import Data
 from pmde._inputs.values import read_value
@@ -25,7 +25,7 @@ def _repeated(name: str, raw: Data | None, rows: int, again: np.ndarray) -> Data
     """An argument at the rows `again`, if it has one value for each of `rows`."""
     if isinstance(raw := as_pandas(raw), pd.DataFrame):
         return raw.iloc[again] if len(raw) == rows else raw
-    if raw is None or callable(raw) or not np.ndim(raw):
+    if raw is None or callable(raw) or not shape_of(raw):
         return raw
     value = read_value(name, raw, missing=True)
     return value.take(0, again) if value.shape[0] == rows else raw
@@ -111,7 +111,7 @@ class TimePosterior(Posterior):
         """
         fit, draws, rows = self._fit, Draws(idata), self._fit.problem.rows
         if at is not None and rows.units.labels is not None:
-            codes = np.flatnonzero(rows.units.used) if unit is None else rows.pick(unit)
+            codes = np.unique(rows.codes) if unit is None else rows.pick(unit)
             if len(np.unique(codes)) == len(codes) > 1 or unit is None:
                 at = read_times("at", at)
                 again = np.tile(np.arange(len(at)), len(codes))
