@@ -1,17 +1,22 @@
 """Null spaces, from an operator's structure and never from a threshold."""
 
 from collections import Counter
+from collections.abc import Iterable
 from itertools import dropwhile
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg, sparse
+from scipy.sparse.csgraph import connected_components
 
 from pmde._equations.domains import Difference, Domain, Graph, Grid
-from pmde._equations.operators import gradient, hessian, laplacian
+from pmde._equations.fluxes import Flux
+from pmde._equations.operators import Expression, gradient, hessian, laplacian
 from pmde._equations.words import Word, expand
 from pmde._inputs.arrays import read_matrix
 from pmde._inputs.values import Value
+
+MOST_DIRECTIONS = 5000  # of a null space, that dense algebra handles at once
 
 
 def _constants(domain: Domain) -> sparse.csr_array:
@@ -36,48 +41,83 @@ def _polynomials(grid: Grid, degree: int) -> sparse.csr_array:
     return sparse.csr_array(np.linalg.qr(np.column_stack([np.ones(grid.size), *powers]))[0])
 
 
-def known_null_space(words: list[list[Word]], domain: Domain) -> sparse.csr_array:
-    """An orthonormal basis for the operators whose null space is known; else no columns."""
+def _form(blocks: Iterable[Iterable[Word]]) -> set[frozenset[Word]]:
+    return {frozenset(block) for block in blocks if block}
 
-    def form(blocks: Any) -> set[frozenset[Word]]:
-        return {frozenset(block) for block in blocks if block}
 
-    def form_of(operator: Any) -> set[frozenset[Word]]:
-        return form(expand(operator, domain, lambda value: value.data))
+def _unweighted(word: Word, closed: bool) -> Word:
+    """A word without the coefficients that change no null space.
 
-    # Weights on the rows change no null space.
-    bare = [[tuple(dropwhile(lambda a: isinstance(a, Value), w)) for w in block] for block in words]
-    found, every = form(bare), [word for block in bare for word in block]
+    Those are weights on its rows and, if the domain is `closed`, on a flux.
+    """
+    word = tuple(dropwhile(lambda atom: isinstance(atom, Value), word))
+    if closed and word and isinstance(word[0], Flux):
+        axis, inner = word[0].axis, word[1:-1]
+        if word[-1] == Flux(axis, opens=True) and all(isinstance(atom, Value) for atom in inner):
+            return (Difference(axis, "second"),)
+    return word
+
+
+def known_null_space(words: list[list[Word]], domain: Domain) -> tuple[sparse.csr_array, int]:
+    """An orthonormal basis for the operators whose null space is known; else no columns.
+
+    Also the order of a penalty on derivatives alone, as in a spline or a thin plate; else 0.
+    """
+
+    def form_of(operator: Expression) -> set[frozenset[Word]]:
+        return _form(expand(operator, domain, lambda value: value.data))
+
+    closed = isinstance(domain, Graph) or "free" not in domain._boundaries
+    bare = [[_unweighted(word, closed) for word in block] for block in words]
+    found, every = _form(bare), [word for block in bare for word in block]
     longest = max(map(len, every))
     if isinstance(domain, Grid):
         kinds = Counter(atom.kind if isinstance(atom, Difference) else "" for atom in every[0])
         if len(domain.shape) == len(every) == 1 and kinds and set(kinds) <= {"forward", "second"}:
-            return _polynomials(domain, longest + kinds["second"] - 1)
+            order = longest + kinds["second"]
+            return _polynomials(domain, order - 1), order
         if found == form_of(hessian):
-            return _polynomials(domain, 1)
-        if found == form([(Difference(axis, "forward"),)] for axis in range(len(domain.shape))):
-            return _constants(domain)
-    closed = isinstance(domain, Graph) or "free" not in domain._boundaries
-    if found == form_of(gradient) or (closed and longest and found == form_of(laplacian**longest)):
-        return _constants(domain)
-    return sparse.csr_array((domain.size, 0))
+            return _polynomials(domain, 1), 2
+        if found == _form([(Difference(axis, "forward"),)] for axis in range(len(domain.shape))):
+            return _constants(domain), 1
+    if found == form_of(gradient):
+        return _constants(domain), 1
+    # A high power is slow to expand, so first see whether this could be one.
+    pure = len(found) == 1 and all(len(w) == longest and _is_of_laplacian(w) for w in every)
+    if closed and longest and pure and found == form_of(laplacian**longest):
+        return _constants(domain), 0
+    return sparse.csr_array((domain.size, 0)), 0
 
 
-def read_null_basis(raw: Any, size: int) -> sparse.csr_array:
-    """Orthonormalise a user's basis."""
-    basis = read_matrix(
-        "null_basis", np.reshape(raw, (-1, 1)) if np.ndim(raw) == 1 else raw
-    ).toarray()
-    lengths = np.linalg.norm(basis, axis=0)
-    if (
-        len(basis) != size
-        or not lengths.all()
-        or np.linalg.matrix_rank(basis / lengths) < basis.shape[1]
-    ):
+def _is_of_laplacian(word: Word) -> bool:
+    return all(a.kind == "second" if isinstance(a, Difference) else a == laplacian for a in word)
+
+
+def read_null_basis(raw: ArrayLike, size: int, max_memory: float) -> sparse.csr_array:
+    """An orthonormal basis of the span of a user's columns, which may repeat or imply others."""
+    given = read_matrix("null_basis", np.reshape(raw, (-1, 1)) if np.ndim(raw) == 1 else raw)
+    if given.shape[0] != size or not given.nnz:
         raise ValueError(
-            f"null_basis has shape {basis.shape}, but needs {size} rows and independent columns."
+            f"null_basis has shape {given.shape} and {given.nnz} entries that are not 0. Give "
+            f"columns of {size} rows that span the null space, or leave it out."
         )
+    if given.shape[1] > MOST_DIRECTIONS or 48 * size * given.shape[1] > max_memory:
+        raise ValueError(
+            f"null_basis has {given.shape[1]} columns. The limit is {MOST_DIRECTIONS}, at 48 bytes "
+            "a node each within max_memory. Add a term such as kappa**2 to operator instead."
+        )
+    basis = given[:, np.unique(given.indices)].toarray()
+    scaled = basis / np.abs(basis).max(axis=0)
+    if (rank := np.linalg.matrix_rank(scaled / np.linalg.norm(scaled, axis=0))) < basis.shape[1]:
+        basis = basis[:, np.sort(linalg.qr(scaled, mode="r", pivoting=True)[1][:rank])]
     return sparse.csr_array(np.linalg.qr(basis)[0])
+
+
+def annihilates(R: sparse.csr_array, basis: sparse.csr_array) -> bool:
+    """Whether R times each column is 0, but for the rounding of that column's largest entry."""
+    products, sizes = (R @ basis).tocoo(), abs(basis).max(axis=0).toarray().ravel()
+    bounds = abs(R).sum(axis=1)[products.row] * sizes[products.col]
+    return bool((np.abs(products.data) <= 1e-9 * bounds).all())
 
 
 def pins(basis: sparse.csr_array) -> np.ndarray:
@@ -95,5 +135,16 @@ def has_full_rank(matrix: sparse.csr_array) -> bool:
     if columns <= 50:
         sizes = linalg.svdvals(matrix.toarray())
         return bool(sizes[-1] > 1e-11 * sizes[0])
-    squares = linalg.eigvalsh((matrix.T @ matrix).toarray())
-    return bool(squares[0] > 1e-14 * squares[-1])
+    # Columns that share no row are judged apart, so a graph may have any number of islands.
+    gram = sparse.csr_array(matrix.T @ matrix)
+    owner = connected_components(gram, directed=False)[1]
+    counts = np.bincount(owner)
+    if counts.max() > MOST_DIRECTIONS:
+        raise ValueError(
+            f"The readings tie {counts.max()} flat directions or constraints together, and the "
+            f"limit is {MOST_DIRECTIONS}. Add a term such as kappa**2 to operator."
+        )
+    groups = np.split(np.argsort(owner, kind="stable"), np.cumsum(counts)[:-1])
+    joined = [linalg.eigvalsh(gram[own][:, own].toarray()) for own in groups if len(own) > 1]
+    squares = np.concatenate([gram.diagonal()[counts[owner] == 1], *joined])
+    return bool(squares.min() > 1e-14 * squares.max())

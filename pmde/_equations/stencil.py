@@ -1,17 +1,19 @@
 """An operator as a sparse matrix of fixed pattern, whose entries follow its coefficients."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from pmde._equations.domains import Domain
+from pmde._equations.domains import Difference, Domain, Grid
+from pmde._equations.fluxes import Flux, face_cells, on_faces
 from pmde._equations.operators import Expression
-from pmde._equations.words import Word, atom_matrix, expand, word_symbol
+from pmde._equations.words import Bind, Block, Word, atom_matrix, expand, word_symbol
 from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.values import Value
-from pmde._ops.arrays import scatter
+from pmde._ops.arrays import Array, scatter
+
+_ENTRY_BYTES = 64
 
 
 class _Paths(NamedTuple):
@@ -20,37 +22,61 @@ class _Paths(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
     weights: np.ndarray
-    factors: list[tuple[Value, np.ndarray]]
+    factors: list[tuple[Value, np.ndarray]]  # each is a variable's mean over a column of nodes
     exists: np.ndarray  # for each row
 
     def take(self, index: np.ndarray) -> "_Paths":
-        factors = [(value, nodes[index]) for value, nodes in self.factors]
+        factors = [(value, nodes[:, index]) for value, nodes in self.factors]
         return _Paths(
             self.rows[index], self.columns[index], self.weights[index], factors, self.exists
         )
 
+    def cost(self, count: int) -> int:
+        """The bytes that `count` such entries take while a stencil is built."""
+        return count * (_ENTRY_BYTES + 16 * sum(len(nodes) for _, nodes in self.factors))
 
-def _trace(word: Word, domain: Domain) -> _Paths:
+
+def _scale(paths: _Paths, value: Value, domain: Domain, opened: tuple[int, ...]) -> _Paths:
+    """Multiply by a coefficient with one value for each row."""
+    height = len(paths.exists) >> len(opened)
+    if value.shape not in [(height,), domain.shape][: 1 + (height == domain.size)]:
+        raise ValueError(
+            f"{value.name} has shape {value.shape}, but multiplies {height} rows. Give a "
+            "scalar, or one value for each node."
+        )
+    nodes = paths.rows[None]
+    if opened and isinstance(domain, Grid):
+        nodes = face_cells(domain, opened)[:, paths.rows]
+    if is_symbolic(value.data):
+        return paths._replace(factors=[*paths.factors, (value, nodes)])
+    return paths._replace(weights=paths.weights * value.data.ravel()[nodes].mean(axis=0))
+
+
+def _trace(word: Word, domain: Domain, room: float) -> _Paths:
+    """A word's entries, if they fit in `room` bytes."""
     nodes = np.arange(domain.size)
     paths = _Paths(nodes, nodes, np.ones(domain.size), [], np.ones(domain.size, bool))
+    opened: tuple[int, ...] = ()
     for atom in reversed(word):
-        height = len(paths.exists)
         if isinstance(atom, Value):
-            if atom.shape not in [(height,), domain.shape][: 1 + (height == domain.size)]:
-                raise ValueError(
-                    f"{atom.name} has shape {atom.shape}, but multiplies {height} rows. Give a "
-                    "scalar, or one value for each node."
-                )
-            if is_symbolic(atom.data):
-                paths.factors.append((atom, paths.rows))
-            else:
-                paths = paths._replace(weights=paths.weights * atom.data.ravel()[paths.rows])
+            paths = _scale(paths, atom, domain, opened)
             continue
-        matrix, exists = atom_matrix(atom, domain)
+        height, copies = len(paths.exists), 2 ** len(opened)
+        if isinstance(domain, Grid) and isinstance(atom, Flux | Difference):
+            matrix, exists, opened = on_faces(atom, domain, opened)
+        else:
+            matrix, exists = atom_matrix(atom, domain)
         if matrix.shape[1] != height:
             raise ValueError(
-                f"operator applies {atom!r}, with {matrix.shape[1]} columns, to {height} values. "
-                "Check the matrices' shapes against the domain."
+                f"operator applies {atom!r}, with {matrix.shape[1] // copies} columns, to "
+                f"{height // copies} values. Check the matrices' shapes against the domain."
+            )
+        products = int(np.bincount(matrix.indices, minlength=height)[paths.rows].sum())
+        if paths.cost(products) > room:
+            raise MemoryError(
+                f"Multiplying operator out takes {products:,} more entries, which would pass "
+                "max_memory. Lower its powers, coarsen the domain, drop the edges of a node with "
+                "very many, or raise max_memory."
             )
         count = len(paths.rows)
         ends = sparse.csr_array((np.ones(count), (paths.rows, np.arange(count))), (height, count))
@@ -68,7 +94,7 @@ class Stencil:
     """The discretised operator. `sketch` gives arbitrary numbers in place of variables."""
 
     def __init__(
-        self, operator: Expression, domain: Domain, sketch: Callable[[Value], Any]
+        self, operator: Expression, domain: Domain, sketch: Bind, max_memory: float
     ) -> None:
         self._operator, self._domain = operator, domain
         #: The words of each block, without those whose coefficient is plainly zero.
@@ -77,9 +103,12 @@ class Stencil:
         ]
         #: For each block, which of its rows exist.
         self.exists: list[np.ndarray] = []
-        terms, height = [], 0
+        terms, height, room = [], 0, max_memory
         for b, words in enumerate(self.words):
-            traced = [_trace(word, domain) for word in words]
+            traced = []
+            for word in words:
+                traced.append(_trace(word, domain, room))
+                room -= traced[-1].cost(len(traced[-1].rows))
             if len({len(paths.exists) for paths in traced}) > 1:
                 raise ValueError(
                     "operator adds terms with different numbers of rows. To stack them, use a list."
@@ -102,31 +131,34 @@ class Stencil:
             (b, word, np.searchsorted(keys, own), paths) for b, word, own, paths in terms
         ]
         symbols = {word: word_symbol(word, domain) for words in self.words for word in words}
-        self._symbols: Any = None if any(x is None for x in symbols.values()) else symbols
+        self._symbols = {word: x for word, x in symbols.items() if x is not None}
+        #: Whether the grid's sines and cosines are the eigenvectors of RᵀR.
+        self.is_diagonal = len(self._symbols) == len(symbols) and all(map(np.all, self.exists))
 
     def matrix(self, entries: np.ndarray) -> sparse.csr_array:
         """The matrix with these entries."""
         starts = np.searchsorted(self.rows, np.arange(self.shape[0] + 1))
         return sparse.csr_array((entries, self.columns, starts), self.shape)
 
-    def _parts(self, bind: Callable[[Value], Any]) -> list[Any]:
+    def _parts(self, bind: Bind) -> list[Array]:
         parts = []
         for _, _, targets, paths in self._terms:
             weights = paths.weights
             for value, nodes in paths.factors:
-                weights = weights * bind(value).ravel()[nodes]
+                values = bind(value).ravel()
+                weights = weights * sum(values[own] for own in nodes) / len(nodes)
             parts.append(scatter(weights, targets, len(self.rows)))
         return parts
 
-    def entries(self, bind: Callable[[Value], Any]) -> Any:
+    def entries(self, bind: Bind) -> Array:
         """The entries, as numbers or as a variable."""
-        blocks = expand(self._operator, self._domain, bind)
+        blocks = self.blocks(bind)
         scales = [blocks[b][word] for b, word, *_ in self._terms]
         return sum(scale * part for scale, part in zip(scales, self._parts(bind), strict=True))
 
-    def typical_entries(self, sketch: Callable[[Value], Any]) -> np.ndarray:
+    def typical_entries(self, sketch: Bind) -> np.ndarray:
         """The entries under `sketch`, in a way that makes every word count about equally."""
-        blocks = expand(self._operator, self._domain, sketch)
+        blocks = self.blocks(sketch)
         signs = [
             np.sign(blocks[b][word]) * (1 + 0.1 * np.sin(i))
             for i, (b, word, *_) in enumerate(self._terms)
@@ -134,17 +166,14 @@ class Stencil:
         parts = zip(signs, self._parts(sketch), strict=True)
         return np.sum([sign * part / (np.abs(part).max() or 1) for sign, part in parts], axis=0)
 
-    @property
-    def is_diagonal(self) -> bool:
-        """Whether the grid's sines and cosines are the eigenvectors of RᵀR."""
-        return self._symbols is not None and all(exists.all() for exists in self.exists)
+    def blocks(self, bind: Bind) -> list[Block]:
+        """The operator multiplied out, with scalar coefficients from `bind`."""
+        return expand(self._operator, self._domain, bind)
 
-    def spectrum(self, bind: Callable[[Value], Any], absolute: bool = False) -> Any:
+    def spectrum(self, bind: Bind, absolute: bool = False) -> Array:
         """The eigenvalues of RᵀR, if it `is_diagonal`; with `absolute`, as if nothing cancelled."""
-        total = 0.0
-        for words, block in zip(
-            self.words, expand(self._operator, self._domain, bind), strict=True
-        ):
+        total: Array = 0.0
+        for words, block in zip(self.words, self.blocks(bind), strict=True):
             for part in (np.real, np.imag):
                 terms = [
                     block[w] * part(self._symbols[w]) for w in words if part(self._symbols[w]).any()

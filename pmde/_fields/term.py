@@ -1,6 +1,5 @@
 """One field of a sum: its R and u, its null space, and the constant of its density."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,19 +10,21 @@ from scipy.sparse.linalg import splu
 
 from pmde._equations import null_spaces
 from pmde._equations.domains import Domain, Grid
+from pmde._equations.growth import runaway
 from pmde._equations.operators import as_operator
 from pmde._equations.stencil import Stencil
+from pmde._equations.words import Bind
+from pmde._fields import cautions
 from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.messages import warn
 from pmde._inputs.values import Value, check_deviation, read_value
 from pmde._ops.arrays import apply, join, module, scatter
+from pmde._ops.graphs import at_support_point
 from pmde._ops.sparse import least_squares
 from pmde._processes.blocks import Sketch
 from pmde._solvers import dense
 from pmde._solvers.sparse.analysis import analyse
 from pmde._solvers.sparse.least_squares import LOGDET, LOSS, SQUARES
-
-#: Gives a value's numbers, or the variable that stands for it.
-Bind = Callable[[Value], Any]
 
 _SINGULAR = (
     "operator is singular on this domain, or too nearly so, and its null space is not a known one. "
@@ -73,7 +74,8 @@ class FieldTerm:
             seen.append(value)
             return stand_ins(value, False)[0]
 
-        self.stencil = Stencil(as_operator(operator, "operator"), domain, sketch)
+        operator = as_operator(operator, "operator")
+        self.stencil = Stencil(operator, domain, sketch, max_memory)
         entries = self.stencil.entries(sketch)
         learned = [value for value in dict.fromkeys(seen) if is_symbolic(value.data)]
         self._entries = None if learned else entries
@@ -87,17 +89,24 @@ class FieldTerm:
         self._check_coefficients()
         self.is_forced = is_symbolic(self.forcing.data) or bool(self.forcing.data.any())
 
-        self.basis = null_spaces.known_null_space(self.stencil.words, domain)
+        self.basis, order = null_spaces.known_null_space(self.stencil.words, domain)
         if null_basis is not None:
-            self.basis = null_spaces.read_null_basis(null_basis, domain.size)
-            R = self.stencil.matrix(entries)
-            if (abs(R @ self.basis) > 1e-9 * (abs(R) @ abs(self.basis))).nnz:
+            self.basis = null_spaces.read_null_basis(null_basis, domain.size, max_memory)
+            if not null_spaces.annihilates(self.stencil.matrix(entries), self.basis):
                 raise ValueError(
                     "null_basis holds a column that the operator does not send to zero."
                 )
         self.d, self.pins = self.basis.shape[1], null_spaces.pins(self.basis)
         self._scales: Any = domain._volume**0.5
-        self._check_regular(self.stencil.typical_entries(sketch) if learned else entries, sketch)
+        fault = self._runaway(learned)
+        if self._is_singular(self.stencil.typical_entries(sketch) if learned else entries, sketch):
+            raise ValueError(f"{_SINGULAR} {fault or self._loose_ends()}".strip())
+        if fault:
+            warn(fault)
+        if order > 1 and isinstance(domain, Grid) and null_basis is None:
+            cautions.check_default_boundary(operator, domain)
+            if self.d > 1 and not self.is_flat and np.prod(self.mean.shape) == 1:
+                cautions.warn_of_lost_trend()
         if scaled:
             if learned:
                 raise ValueError(
@@ -130,23 +139,52 @@ class FieldTerm:
                 "a term that varies by row of the data, use offset."
             )
 
-    def _check_regular(self, entries: np.ndarray, sketch: Bind) -> None:
+    def _runaway(self, learned: list[Value]) -> str | None:
+        """What `runaway` finds, with variables where a sampler would start."""
+        if not isinstance(self.domain, Grid) or len(self.stencil.words) > 1:
+            return None
+        starts = {}
+        for value in learned:
+            if (start := at_support_point(value.data)) is None:
+                return None
+            starts[value] = start
+
+        def typical(value: Value) -> np.ndarray:
+            return starts.get(value, value.data)
+
+        return runaway(self.stencil.blocks(typical)[0], self.domain, typical)
+
+    def _loose_ends(self) -> str:
+        """The cause of a singular operator, if that is the rows that free boundaries drop."""
+        grid = self.domain
+        if not isinstance(grid, Grid) or self.stencil.shape[0] + self.d >= grid.size:
+            return ""
+        free = [name for name, b in zip(grid._coords, grid._boundaries, strict=True) if b == "free"]
+        return bool(free) * (
+            f"The boundary 'free' drops the rows at the ends of {free}, so nothing fixes the field "
+            "there. An axis has no initial condition, even if it is time."
+        )
+
+    def _is_singular(self, entries: np.ndarray, sketch: Bind) -> bool:
         stencil = self.stencil
         if stencil.shape[0] + self.d < self.domain.size:
-            raise ValueError(_SINGULAR)
+            return True
         if self.is_diagonal:
             # Each eigenvalue is a sum, which is zero if it is below the rounding of its terms.
             zero = stencil.spectrum(sketch) <= 1e-28 * stencil.spectrum(sketch, absolute=True)
-            if zero.sum() != self.d:
-                raise ValueError(_SINGULAR)
-        else:
-            s, b = self.pinned(entries, np.zeros(stencil.shape[0]))
-            if not least_squares(self.plan, s, b[None], t=s).report[LOSS] < 0.01:
-                raise ValueError(_SINGULAR)
+            return bool(zero.sum() != self.d)
+        s, b = self.pinned(entries, np.zeros(stencil.shape[0]))
+        return not least_squares(self.plan, s, b[None], t=s).report[LOSS] < 0.01
 
     def _unit_scales(self, entries: np.ndarray) -> np.ndarray:
         """The factor on each row that gives each component's variances a geometric mean of 1."""
         R, V, n = self.stencil.matrix(entries), self.basis, self.domain.size
+        if (needed := 16 * self.d * (R.shape[0] + 4 * n)) > self.max_memory:
+            raise MemoryError(
+                f"scaled=True would take {needed / 1e9:.2g} GB for {self.d} null directions, and "
+                f"max_memory is {self.max_memory / 1e9:.2g} GB. Leave lone nodes out of the graph, "
+                "or raise max_memory."
+            )
         pattern = sparse.vstack([self.pattern, sparse.eye_array(n)], format="csr")
         s = np.append(self.pinned(entries, np.zeros(R.shape[0]))[0], np.zeros(n))
         t, plan = np.append(np.zeros(len(s) - n), np.ones(n)), self.analyse(pattern)

@@ -8,7 +8,7 @@ from pytensor.gradient import disconnected_type
 
 from pmde._ops.arrays import module
 from pmde._ops.kernel import KernelOp, is_used
-from pmde._ops.sparse import LeastSquares, Solution
+from pmde._ops.sparse import LeastSquares, Solution, entry_places
 from pmde._solvers.covariance import products
 from pmde._solvers.sparse import least_squares as solver
 from pmde._solvers.sparse.analysis import Plan, Size
@@ -60,9 +60,7 @@ class Responses(LeastSquares):
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Any) -> Any:
         known = {}
         if is_used(cotangents[1]):
-            starts, columns, position = (x.data for x in inputs[:3])
-            rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-            pattern, product = (rows, np.argsort(position)[columns]), _SampledProduct(_UNSIZED)
+            pattern, product = entry_places(*inputs[:3]), _SampledProduct(_UNSIZED)
             there = Solution(*outputs)
             back = Solution(*self(*inputs[:9], cotangents[1], *inputs[10:]))
             gs = product(there.e, back.x, *pattern) + product(back.e, there.x, *pattern)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_type
+from pytensor.graph import Constant, Variable
 
-from pmde._ops.arrays import module, scatter
+from pmde._ops.arrays import Array, module, scatter
 from pmde._ops.kernel import KernelOp, is_used
 from pmde._solvers.fourier import hartley as fourier
 from pmde._solvers.sparse import least_squares as solver
@@ -26,6 +27,19 @@ class Solution(NamedTuple):
     draws: Any
 
 
+def entry_places(starts: Variable, columns: Variable, position: Variable) -> tuple[Array, Array]:
+    """The row and the unknown of each of S's entries, from the first tables of a plan.
+
+    The tables are constants, except where `Blockwise` differentiates a stand-in for its core.
+    """
+    tables = starts, columns, position
+    if all(isinstance(table, Constant) for table in tables):
+        starts, columns, position = (table.data for table in tables)
+    xp = module(starts, columns, position)
+    rows = xp.searchsorted(starts, np.arange(tables[1].type.shape[0]), side="right") - 1
+    return rows, xp.argsort(position)[columns]
+
+
 class LeastSquares(KernelOp):
     """The report has a gradient if T is S. The solution of a single problem has one too."""
 
@@ -42,9 +56,7 @@ class LeastSquares(KernelOp):
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Any) -> Any:
         if any(map(is_used, cotangents[2:])):
             return self.gradients(inputs, {})
-        starts, columns, position = (x.data for x in inputs[:3])
-        rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-        columns = np.argsort(position)[columns]
+        rows, columns = entry_places(*inputs[:3])
         s, B, loads, G, tau, g, t, weights, normals = inputs[7:]
         _, x, e, alpha, TZ, diagonal, _ = outputs
         gs, gB, gtau, gg = (v.zeros_like() for v in (s, B, tau, g))
@@ -56,7 +68,7 @@ class LeastSquares(KernelOp):
             gloads, gweights = -2 * squares * x, squares * e[0] ** 2
             if t.type.shape != (0,):
                 gs += 2 * logdet * TZ
-                gweights += logdet * scatter(TZ * s, rows, len(starts) - 1)
+                gweights += logdet * scatter(TZ * s, rows, inputs[0].type.shape[0] - 1)
             gB, gg = 2 * squares * e, 2 * squares * alpha
             gtau = logdet * diagonal - squares * alpha[0] ** 2
         if is_used(cotangents[1]):
