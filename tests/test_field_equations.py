@@ -211,6 +211,10 @@ def test_a_redundant_null_basis(operator, domain, basis):
     assert_close(found.eval(mode="FAST_COMPILE"), density)
 
 
+def cube(side):
+    return Grid(dict.fromkeys("xyz", np.arange(side)))
+
+
 def star(leaves):
     return Graph.from_edges(np.zeros(leaves, int), 1 + np.arange(leaves))
 
@@ -225,10 +229,10 @@ def lone_nodes(count):
         (lambda: Field(gradient**40, Grid(XYZ)), "multiplies out to .* the limit is"),
         (lambda: Field((X + D) ** 40, LINE), "multiplies out to .* the limit is"),
         (lambda: Field((1 - laplacian) ** 2, star(50_000)), "would pass max_memory"),
-        (
-            lambda: Field((pm.Normal.dist(shape=8) * D**2) ** 30, LINE, max_memory=1e7),
-            "would pass max_memory",
-        ),
+        (lambda: Field((pm.Normal.dist(shape=8) * D**2) ** 30, LINE), "would pass max_memory"),
+        (lambda: Field(1 - laplacian, cube(300)), "would pass max_memory"),
+        (lambda: Field((1 - laplacian) ** 10, cube(60)), "would pass max_memory"),
+        (lambda: Field(D**100, Grid({"x": np.arange(3e6)})), "would pass max_memory"),
         (lambda: Field(gradient, lone_nodes(50_000), scaled=True), "scaled=True would take"),
         (
             lambda: Field(gradient, lone_nodes(6000), null_basis=sparse.eye_array(6000)),

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,17 @@ def text_of(label: Any) -> str:
     return json.dumps(list(map(text_of, label))) if isinstance(label, tuple) else str(label)
 
 
+def _check(fit: xr.DataTree, file: Path) -> None:
+    """Refuse a netCDF file that is not the whole fit that its name promises."""
+    if absent := {"label", "signature"} - set(fit.attrs):
+        raise ValueError(f"it lacks the attributes {sorted(absent)}, so pmde did not write it")
+    json.loads(fit.attrs["signature"])
+    if file.stem != f"fit-{key_of(fit.attrs['label'])}":
+        raise ValueError(f"it holds the fit of {fit.attrs['label']}, under another's name")
+    if "error" not in fit.attrs and not {"posterior", "quantities"} & set(fit.children):
+        raise ValueError("it holds neither draws nor ranks")
+
+
 class Folder:
     """A description of the run, and one netCDF file for each fit."""
 
@@ -42,9 +54,12 @@ class Folder:
         try:
             run = json.loads(self._index.read_bytes())
             newer = run["format"] > FORMAT
+            if not newer and not isinstance(run["random_seed"], int):
+                raise TypeError("random_seed is not a whole number")
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(
-                f"{self._index} is damaged, or is not pmde's. Restore it, or name another folder."
+                f"{self._index} is damaged, or is not pmde's ({error!r}). Restore it, or name "
+                "another folder."
             ) from error
         if newer:
             raise ValueError(
@@ -80,25 +95,39 @@ class Folder:
 
     def save(self, label: Any, fit: xr.DataTree) -> None:
         """Store a fit, whole or not at all."""
-        self._write(self._file(label), lambda file: fit.to_netcdf(file, engine="h5netcdf"))
+        checksums = {
+            node.path: {
+                name: {"fletcher32": True}
+                for name, x in node.data_vars.items()
+                if x.dtype.kind in "fiub" and x.ndim and x.size
+            }
+            for node in fit.subtree
+        }
+        write = partial(fit.to_netcdf, engine="h5netcdf", encoding=checksums)
+        self._write(self._file(label), write)
 
     def _file(self, label: Any) -> Path:
         return self.path / f"fit-{key_of(label)}.nc"
 
     def _read(self, file: Path) -> xr.DataTree:
         try:
-            return xr.load_datatree(file, engine="h5netcdf")
-        except (OSError, ValueError) as error:
+            fit = xr.load_datatree(file, engine="h5netcdf")
+            _check(fit, file)
+        except MemoryError:
+            raise
+        except Exception as error:  # HDF5 reports damage by errors of many types
             raise ValueError(
-                f"{file} cannot be read ({error}). Delete it, and resuming will repeat that fit."
+                f"{file} cannot be read ({type(error).__name__}: {error}). Delete it, and resuming "
+                "will repeat that fit."
             ) from error
+        return fit
 
     def _write(self, file: Path, write: Callable[[Path], Any]) -> None:
-        partial = file.with_name(f".{uuid4().hex}.partial")
+        draft = file.with_name(f".{uuid4().hex}.partial")
         try:
-            write(partial)
-            with partial.open("rb+") as written:
+            write(draft)
+            with draft.open("rb+") as written:
                 os.fsync(written.fileno())
-            partial.replace(file)
+            draft.replace(file)
         finally:
-            partial.unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)

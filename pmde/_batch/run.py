@@ -14,6 +14,8 @@ import xarray as xr
 from pmde._batch.folder import Folder, key_of, text_of
 from pmde._batch.sampler import COMPILING, check_count
 from pmde._batch.signature import agree
+from pmde._batch.threads import one_blas_thread
+from pmde._inputs.messages import warn
 from pmde._processes.draws import progress
 
 #: Takes one fit's input and its generator, and fills in the result.
@@ -42,7 +44,8 @@ def work(setup: bytes, item: bytes, rng: np.random.Generator) -> xr.DataTree:
         _worker.setup = setup
     result = xr.DataTree()
     try:
-        _worker.job(cloudpickle.loads(item), rng, result)
+        with one_blas_thread():
+            _worker.job(cloudpickle.loads(item), rng, result)
     except Exception as error:
         return failed(result, error)
     return result
@@ -106,9 +109,16 @@ class Run:
 
         def keep(label: Any, result: xr.DataTree) -> None:
             result.attrs |= {"label": text_of(label), "signature": json.dumps(signatures[label])}
-            if folder:
-                folder.save(label, result)
             results[label] = result
+            if folder:
+                try:
+                    folder.save(label, result)
+                except Exception as error:  # the fit is still good, and so are those to come
+                    warn(
+                        f"The fit of {label!r} could not be saved in folder {folder.path} "
+                        f"({error!r}). It is in the result alone: store it from there, or mend "
+                        "the cause and call again, which repeats it."
+                    )
 
         job, waiting = cloudpickle.dumps(setup), [x for x in items if x not in results]
 

@@ -10,13 +10,17 @@ from typing import Any
 import arviz as az
 import numpy as np
 import nutpie
+import pandas as pd
 import pymc as pm
 import pytensor
 import xarray as xr
 from pymc.backends.arviz import find_observations
 from pymc.initial_point import make_initial_point_fn
+from pymc.model.core import BaseModel, FrozenModel
+from pymc.model.transform.optimization import freeze_dims_and_data
 
 from pmde._inputs.arrays import INTERPRETED
+from pmde._inputs.coordinates import plain_labels
 
 #: Held while a graph is built or compiled, which PyTensor cannot do on two threads at once.
 COMPILING = RLock()
@@ -30,16 +34,21 @@ def check_count(name: str, value: Any, least: int) -> int:
 
 
 def check_model(name: str, model: Any, sampled: bool = True) -> Any:
-    """`model`, or the open one in place of None."""
+    """`model`, or the open one in place of None. A frozen one is copied to an ordinary one."""
     model = pm.Model.get_context(error_if_none=False) if model is None else model
-    if not isinstance(model, pm.Model):
+    if not isinstance(model, BaseModel):
         raise TypeError(
             f"{name} must be a pm.Model, not {type(model).__name__}. Pass the one from "
             "`with pm.Model() as model:`."
         )
     if sampled and not model.free_RVs:
         raise ValueError(f"{name} has no free variable to sample. Give a coefficient a prior.")
-    return model
+    return freeze_dims_and_data(model, [], []) if isinstance(model, FrozenModel) else model
+
+
+def plain_coords(model: BaseModel) -> dict[str, np.ndarray]:
+    """The model's coordinates, as netCDF can hold them."""
+    return {dim: plain_labels(pd.Index(x)) for dim, x in model.coords.items() if x is not None}
 
 
 @dataclass(frozen=True)
@@ -108,6 +117,7 @@ class Sampler:
             idata = pm.sample(
                 model=self.model,
                 random_seed=seed,
+                idata_kwargs={"coords": plain_coords(self.model)},
                 callback=lambda **_: steps.append(None),
                 **options,
                 **quiet,

@@ -8,16 +8,26 @@ from typing import Any
 import arviz as az
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
+from pymc.backends.arviz import find_constants, find_observations
+from pymc.model.core import BaseModel
 
 from pmde._batch.fits import Fits, warn_of_failures
 from pmde._batch.folder import text_of
 from pmde._batch.run import Run
-from pmde._batch.sampler import COMPILING, Sampler, Settings, check_model, diagnose, flatten, health
+from pmde._batch.sampler import (
+    COMPILING,
+    Sampler,
+    Settings,
+    check_model,
+    diagnose,
+    flatten,
+    health,
+    plain_coords,
+)
 from pmde._batch.signature import data_of, digest, signature
 from pmde._batch.swap import Swap, read_series
+from pmde._inputs.coordinates import savable
 
 
 def fit_many(
@@ -70,7 +80,7 @@ def fit_many(
         )
 
     swap = None
-    if any(isinstance(item, pm.Model) for item in series.values()):
+    if any(isinstance(item, BaseModel) for item in series.values()):
         if model is not None:
             raise ValueError("series holds models, so model would be unused. Leave it out.")
         items = {k: check_model(f"series[{k!r}]", item) for k, item in series.items()}
@@ -109,14 +119,16 @@ class _SeriesJob:
             sampler = self._sampler or Sampler(item, self._settings)
             model, data = sampler.model, self._swap.prepare(item) if self._swap else {}
         idata = sampler.sample(data, rng)
+        # The draws first: should anything below fail, the failure still holds them.
+        for group in ("posterior", "sample_stats"):
+            result[group] = savable(idata[group].to_dataset())
         with COMPILING:
             groups = {
                 "observed_data": find_observations(model),
                 "constant_data": find_constants(model),
             }
-        coords, dims = coords_and_dims_for_inferencedata(model)
+        coords = plain_coords(model)
+        dims = {name: list(own) for name, own in model.named_vars_to_dims.items()}
         for group, arrays in groups.items():
             result[group] = az.dict_to_dataset(arrays, coords=coords, dims=dims, sample_dims=[])
-        for group in ("posterior", "sample_stats"):
-            result[group] = idata[group].to_dataset()
         result.attrs |= health(idata, *diagnose(flatten(idata, [x.name for x in model.free_RVs])))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pymc.backends.arviz import find_observations
+from pytensor.graph import Constant
 from pytensor.graph.traversal import ancestors
 
 from pmde._inputs.arrays import to_floats
@@ -55,6 +56,11 @@ class Swap:
         self._lengths = {dim: int(n.eval()) for dim, n in model.dim_lengths.items()}
         # Part of the pickle, so a worker that replaced other variables before starts afresh.
         self._names = list(names)
+        if frozen := [name for name in self._names if isinstance(model[name], Constant)]:
+            raise ValueError(
+                f"series names {frozen}, which model has frozen. Pass the model as it was before, "
+                "or leave those out of freeze_dims_and_data."
+            )
         values = find_observations(model)
         #: The observed variables among `names`, with the model's own values.
         self.observed = {name: values[name] for name in self._names if name in values}
@@ -98,6 +104,11 @@ class Swap:
             if labels is not None and length != self._lengths[dim]:
                 labels = range(length)
             if length != self.model.dim_lengths[dim].eval():
+                if isinstance(self.model.dim_lengths[dim], Constant):
+                    raise ValueError(
+                        f"{dim} has length {length} in this series, but model has frozen it at "
+                        f"{self._lengths[dim]}. Pass the model as it was before."
+                    )
                 self.model.set_dim(dim, length, labels)
         return ready
 

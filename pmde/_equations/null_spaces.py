@@ -108,7 +108,8 @@ def read_null_basis(raw: ArrayLike, size: int, max_memory: float) -> sparse.csr_
         )
     basis = given[:, np.unique(given.indices)].toarray()
     scaled = basis / np.abs(basis).max(axis=0)
-    if (rank := np.linalg.matrix_rank(scaled / np.linalg.norm(scaled, axis=0))) < basis.shape[1]:
+    rank = np.linalg.matrix_rank(scaled / np.linalg.norm(scaled, axis=0), rtol=1e-12)
+    if rank < basis.shape[1]:
         basis = basis[:, np.sort(linalg.qr(scaled, mode="r", pivoting=True)[1][:rank])]
     return sparse.csr_array(np.linalg.qr(basis)[0])
 

@@ -14,6 +14,7 @@ from pmde._inputs.values import Value
 from pmde._ops.arrays import Array, scatter
 
 _ENTRY_BYTES = 64
+_NODE_BYTES = 16  # for each node that an entry takes a variable from
 
 
 class _Paths(NamedTuple):
@@ -33,7 +34,35 @@ class _Paths(NamedTuple):
 
     def cost(self, count: int) -> int:
         """The bytes that `count` such entries take while a stencil is built."""
-        return count * (_ENTRY_BYTES + 16 * sum(len(nodes) for _, nodes in self.factors))
+        return count * (_ENTRY_BYTES + _NODE_BYTES * sum(len(nodes) for _, nodes in self.factors))
+
+
+def _refuse(needed: float, room: float) -> None:
+    if needed > room:
+        raise MemoryError(
+            f"Multiplying operator out would pass max_memory by {(needed - room) / 1e9:.2g} GB. "
+            "Lower its powers, coarsen the domain, drop the edges of a node with very many, or "
+            "raise max_memory."
+        )
+
+
+def _forecast(word: Word, grid: Grid) -> float:
+    """About the bytes that `_trace` will return, from the width of the word's stencil."""
+    widths, routes, variables = np.ones(len(grid.shape)), 1.0, 0
+    for atom in reversed(word):
+        if isinstance(atom, Value):
+            variables += is_symbolic(atom.data)
+        elif not isinstance(atom, Difference | Flux) or getattr(atom, "kind", "") == "wall":
+            return 0.0  # it may have few rows
+        else:
+            second = isinstance(atom, Difference) and atom.kind == "second"
+            if not variables:
+                widths[atom.axis] += 1 + second
+            elif isinstance(atom, Difference) or atom.opens:
+                # Routes to one entry through different values of a variable are kept apart.
+                routes *= min(2 + (second or isinstance(atom, Flux)), grid.shape[atom.axis])
+    entries = grid.size * routes * np.minimum(widths, grid.shape).prod()
+    return float(entries * (_ENTRY_BYTES + _NODE_BYTES * variables))
 
 
 def _scale(paths: _Paths, value: Value, domain: Domain, opened: tuple[int, ...]) -> _Paths:
@@ -72,12 +101,7 @@ def _trace(word: Word, domain: Domain, room: float) -> _Paths:
                 f"{height // copies} values. Check the matrices' shapes against the domain."
             )
         products = int(np.bincount(matrix.indices, minlength=height)[paths.rows].sum())
-        if paths.cost(products) > room:
-            raise MemoryError(
-                f"Multiplying operator out takes {products:,} more entries, which would pass "
-                "max_memory. Lower its powers, coarsen the domain, drop the edges of a node with "
-                "very many, or raise max_memory."
-            )
+        _refuse(paths.cost(products), room)
         count = len(paths.rows)
         ends = sparse.csr_array((np.ones(count), (paths.rows, np.arange(count))), (height, count))
         onward, exists = (matrix @ ends).tocoo(), exists & (abs(matrix) @ ~paths.exists == 0)
@@ -104,6 +128,8 @@ class Stencil:
         #: For each block, which of its rows exist.
         self.exists: list[np.ndarray] = []
         terms, height, room = [], 0, max_memory
+        if isinstance(domain, Grid):
+            _refuse(sum(_forecast(word, domain) for words in self.words for word in words), room)
         for b, words in enumerate(self.words):
             traced = []
             for word in words:

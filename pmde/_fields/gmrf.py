@@ -58,8 +58,8 @@ class GMRF(pm.Continuous):
         lengths = (
             [] if lengths is None else lengths if isinstance(lengths, list | tuple) else [lengths]
         )
-        batch = tuple(int(current("shape", length)) for length in lengths)
-        if shape is not None and batch[-1:] != (n,):
-            raise ValueError(f"shape or dims give {batch}, but must end with R's {n} columns.")
+        given = tuple(int(current("shape", length)) for length in lengths)
+        if shape is not None and given[-1:] != (n,):
+            raise ValueError(f"shape or dims give {given}, but must end with R's {n} columns.")
         field = Field(operator, Graph(sparse.csr_array((n, n))), forcing=u, null_basis=null_basis)
-        return values_rv(field._terms[0], batch if shape is None else batch[:-1])
+        return values_rv(field._terms[0], lengths if shape is None else lengths[:-1])

@@ -26,6 +26,9 @@ from pmde._solvers import dense
 from pmde._solvers.sparse.analysis import analyse
 from pmde._solvers.sparse.least_squares import LOGDET, LOSS, SQUARES
 
+# Setting up may always take this many bytes: a smaller max_memory bounds the factor alone.
+_LEAST_ROOM = 1e9
+
 _SINGULAR = (
     "operator is singular on this domain, or too nearly so, and its null space is not a known one. "
     "Pass all of it as null_basis=, add a term such as kappa**2, or change the boundary."
@@ -75,7 +78,8 @@ class FieldTerm:
             return stand_ins(value, False)[0]
 
         operator = as_operator(operator, "operator")
-        self.stencil = Stencil(operator, domain, sketch, max_memory)
+        self._room = max(max_memory, _LEAST_ROOM)
+        self.stencil = Stencil(operator, domain, sketch, self._room)
         entries = self.stencil.entries(sketch)
         learned = [value for value in dict.fromkeys(seen) if is_symbolic(value.data)]
         self._entries = None if learned else entries
@@ -91,7 +95,7 @@ class FieldTerm:
 
         self.basis, order = null_spaces.known_null_space(self.stencil.words, domain)
         if null_basis is not None:
-            self.basis = null_spaces.read_null_basis(null_basis, domain.size, max_memory)
+            self.basis = null_spaces.read_null_basis(null_basis, domain.size, self._room)
             if not null_spaces.annihilates(self.stencil.matrix(entries), self.basis):
                 raise ValueError(
                     "null_basis holds a column that the operator does not send to zero."
@@ -179,7 +183,7 @@ class FieldTerm:
     def _unit_scales(self, entries: np.ndarray) -> np.ndarray:
         """The factor on each row that gives each component's variances a geometric mean of 1."""
         R, V, n = self.stencil.matrix(entries), self.basis, self.domain.size
-        if (needed := 16 * self.d * (R.shape[0] + 4 * n)) > self.max_memory:
+        if (needed := 16 * self.d * (R.shape[0] + 4 * n)) > self._room:
             raise MemoryError(
                 f"scaled=True would take {needed / 1e9:.2g} GB for {self.d} null directions, and "
                 f"max_memory is {self.max_memory / 1e9:.2g} GB. Leave lone nodes out of the graph, "

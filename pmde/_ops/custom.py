@@ -25,6 +25,16 @@ class GaussianRV(SymbolicRandomVariable):
     shape: Callable[..., Any]
     generators: int
 
+    def __eq__(self, other: object) -> bool:
+        # The inner graph is the draw alone. Only the density knows the gaps in the data, say.
+        return (
+            isinstance(other, GaussianRV)
+            and self.density is other.density
+            and super().__eq__(other)
+        )
+
+    __hash__ = SymbolicRandomVariable.__hash__
+
 
 class StateSpaceRV(GaussianRV):
     """Readings or states of a process in time."""
