@@ -26,12 +26,14 @@ x = pt.dvector()
 print(probe(Size(1, 1), [1.0])[0][0], pytensor.function([x], Probe(Size(1, 1))(x))([1.0])[0])
 """
 OUTER = """
+from typing import Annotated
 import numpy as np
-from pmde._solvers.jit import kernel
+from pmde._solvers.jit import Kernel
+from pmde._solvers.records import Floats
 from pmde._solvers.probe.inner import factor
 
-@kernel("f1")
-def probe(size, x):
+@Kernel
+def probe(size, x: Annotated[Floats, "1"]):
     return (np.full(1, factor() * x[0]),)
 """
 INNER = "from pmde._solvers.jit import inner\n\n@inner\ndef factor():\n    return {}\n"
@@ -77,15 +79,16 @@ Files._save_index = save
 print(*(probe(Sizes(int(n)), [1.0], fixed=True)[0][0] for n in sys.argv[1:]))
 """
 RACED = """
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 import numpy as np
-from pmde._solvers.jit import kernel
+from pmde._solvers.jit import Kernel
+from pmde._solvers.records import Floats
 
 class Sizes(NamedTuple):
     n: int
 
-@kernel("f1")
-def probe(sizes, x):
+@Kernel
+def probe(sizes, x: Annotated[Floats, "1"]):
     return (np.full(1, sizes.n * x[0]),)
 """
 

@@ -1,23 +1,29 @@
 """A compiled kernel as a PyTensor Op."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytensor.tensor as pt
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.dispatcher import Dispatcher
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 from pytensor.gradient import DisconnectedType, grad_not_implemented
-from pytensor.graph import Apply, Op
+from pytensor.graph import Apply, Op, Variable
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
+from pmde._solvers import mode
 from pmde._solvers.jit import Kernel, fingerprint
+from pmde._solvers.records import Record, numba_type
 
 
-def link(kernel: Kernel, sizes: tuple[int, ...], fixed: bool = False) -> Any:
+def link(kernel: Kernel, sizes: tuple[int, ...], fixed: bool = False) -> Dispatcher:
     """Return a Numba intrinsic that calls `kernel` on a tuple of arrays.
 
     An ordinary call would copy the kernel into the caller and optimise it again, for every model
@@ -28,9 +34,14 @@ def link(kernel: Kernel, sizes: tuple[int, ...], fixed: bool = False) -> Any:
     symbol = f"pmde_{kernel.symbol(sizes, fixed)}"
     llvm.add_symbol(symbol, build.library.get_pointer_to_function(build.fndesc.llvm_func_name))
 
-    def generate(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, call: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
+        def join(record: Record, fields: Iterator[ir.Value]) -> ir.Value:
+            return context.make_tuple(builder, numba_type(record), list(fields))
+
         constants = [context.get_constant(types.int64, size) for size in sizes]
-        operands, copies = [context.make_tuple(builder, signature.args[0], constants)], []
+        arrays, copies = [], []
         for kind, array in zip(
             call.args[0], cgutils.unpack_tuple(builder, arguments[0]), strict=True
         ):
@@ -38,7 +49,9 @@ def link(kernel: Kernel, sizes: tuple[int, ...], fixed: bool = False) -> Any:
                 packed = kind.copy(layout="C", readonly=False)
                 array = context.compile_internal(builder, lambda a: a.copy(), packed(kind), [array])
                 copies.append((packed, array))
-            operands.append(array)
+            arrays.append(array)
+        first = context.make_tuple(builder, signature.args[0], constants)
+        operands = [first, *kernel.group(arrays, join)]
         convention, returns = context.call_conv, signature.return_type
         function = cgutils.get_or_insert_function(
             builder.module, convention.get_function_type(returns, signature.args), symbol
@@ -72,7 +85,7 @@ class KernelOp(Op):
     def __str__(self) -> str:
         return type(self).__name__
 
-    def make_node(self, *arrays: Any) -> Any:
+    def make_node(self, *arrays: Variable | np.ndarray) -> Apply:
         inputs = [
             pt.as_tensor(array, ndim=ndim).astype(dtype)
             for array, ndim, dtype in zip(
@@ -87,18 +100,20 @@ class KernelOp(Op):
             outputs[result] = inputs[argument].type()
         return Apply(self, inputs, outputs)
 
-    def perform(self, node: Any, inputs: Sequence[np.ndarray], outputs: Any) -> None:
+    def perform(
+        self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[object]]
+    ) -> None:
         for cell, result in zip(outputs, self.kernel(self.sizes, *inputs), strict=True):
             cell[0] = result
 
-    def native(self) -> Callable[..., Any]:
+    def native(self) -> Callable[..., object]:
         """The function that Numba compiles for this Op."""
         call = link(self.kernel, self.sizes)
         if len(self.results.split()) == 1:
             return lambda *arrays: call(arrays)[0]
         return lambda *arrays: call(arrays)
 
-    def gradients(self, inputs: Sequence[Any], known: dict[int, Any]) -> list[Any]:
+    def gradients(self, inputs: Sequence[Variable], known: dict[int, Variable]) -> list[Variable]:
         """The result of `pullback` from the gradients at some positions. The rest are data."""
         return [
             pt.specify_shape(known[i], x.type.shape)
@@ -108,14 +123,17 @@ class KernelOp(Op):
         ]
 
 
-def is_used(cotangent: Any) -> bool:
+def is_used(cotangent: Variable) -> bool:
     """Whether the cost depends on the output that `cotangent` belongs to."""
     return not isinstance(cotangent.type, DisconnectedType)
 
 
-@register_funcify_default_op_cache_key(KernelOp)
-def _compile(op: KernelOp, node: Any, **kwargs: Any) -> tuple[Any, int]:
+def _compile(op: KernelOp, node: Apply, **kwargs: object) -> tuple[Dispatcher, int]:
     body = op.native()
     body.__name__ = op.kernel.name
     # PyTensor's cache key knows nothing of an Op's code, so this number stands in for it.
     return numba_njit(body), int(fingerprint(Path(__file__).parent) + op.kernel.version, 16)
+
+
+if not mode.CHECKED:  # in which PyTensor falls back on `perform`
+    register_funcify_default_op_cache_key(KernelOp)(_compile)

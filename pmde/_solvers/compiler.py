@@ -2,46 +2,33 @@
 
 Left alone, Numba links every function with all that it calls, optimises the lot and emits machine
 code for it. Kernels are nested five deep and only their entry points ever run, so most of that is
-wasted. These classes reach into Numba's internals, which is why its version is pinned.
+wasted. These classes reach into Numba's internals, so `mode` uses them only with the versions
+that it knows.
 """
 
-import gc
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Self
 
-from numba import types
+from llvmlite.binding import ModuleRef, ValueRef
+from llvmlite.ir import Module
 from numba.core import ir
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
-from numba.core.compiler_machinery import register_pass
+from numba.core.codegen import Codegen, JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_machinery import PassManager, register_pass
+from numba.core.environment import Environment
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering, NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
+from pmde._solvers.records import is_fixed
+
 ROUTINE = "pmde.routine"  # begins the name of each of `emit`'s routines
 
 
-def is_fixed(sizes: Any) -> bool:
-    """Whether the Numba type of a tuple of sizes belongs to a fixed build."""
-    return isinstance(sizes[0], types.Literal)
-
-
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """Pause the garbage collector, which would walk the compiler's objects again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 class _Library(JITCodeLibrary):
-    def _optimize_functions(self, module: Any) -> None:
+    def _optimize_functions(self, module: Module) -> None:
         module.data_layout = self._codegen._data_layout
 
 
@@ -51,22 +38,32 @@ class Part(_Library):
     def finalize(self) -> None:
         self._finalized = True
 
-    def _get_module_for_linking(self) -> Any:
+    def _get_module_for_linking(self) -> ModuleRef:
         return self._final_module
 
     def get_pointer_to_function(self, name: str) -> int:
         return 0
 
     @property
-    def codegen(self) -> Any:
+    def codegen(self) -> Self:
         return self
 
-    def set_env(self, name: str, environment: Any) -> None:
+    def set_env(self, name: str, environment: Environment) -> None:
         """Stands in for the code generator's method, which needs machine code."""
 
 
+@cache
+def routine(codegen: Codegen, write: Callable[[Module, str], None], name: str) -> Part:
+    """A library with the one function that `write` adds to a module, under the library's name."""
+    library = Part(codegen, ROUTINE + name)
+    module = library.create_ir_module(library.name)
+    write(module, library.name)
+    library.add_ir_module(module)
+    return library
+
+
 class _Apart(Part):
-    def add_ir_module(self, module: Any) -> None:
+    def add_ir_module(self, module: Module) -> None:
         for function in module.functions:
             if not function.is_declaration and "alwaysinline" not in function.attributes:
                 function.attributes.add("noinline")
@@ -78,7 +75,7 @@ class _Whole(_Library):
 
     fixed = False
 
-    def _defined(self) -> list[Any]:
+    def _defined(self) -> list[ValueRef]:
         return [f for f in self._final_module.functions if not f.is_declaration]
 
     def finalize(self) -> None:
@@ -130,10 +127,10 @@ class _Lowering(NativeLowering):
 
 
 class _Into(Compiler):
-    def new_library(self, *arguments: Any) -> _Library:
+    def new_library(self, codegen: Codegen, name: str) -> _Library:
         raise NotImplementedError
 
-    def define_pipelines(self) -> list[Any]:
+    def define_pipelines(self) -> list[PassManager]:
         (manager,) = super().define_pipelines()
         manager.passes = [
             (_Lowering if step is NativeLowering else step, name)
@@ -143,7 +140,7 @@ class _Into(Compiler):
         manager.finalize()
         return [manager]
 
-    def compile_extra(self, function: Any) -> Any:
+    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
         self.state.library = self.new_library(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
@@ -152,8 +149,8 @@ class _Into(Compiler):
 class EntryCompiler(_Into):
     """For a function that is called from Python or through its address."""
 
-    def new_library(self, *arguments: Any) -> _Library:
-        library = _Whole(*arguments)
+    def new_library(self, codegen: Codegen, name: str) -> _Library:
+        library = _Whole(codegen, name)
         library.fixed = is_fixed(self.state.args[0])
         return library
 

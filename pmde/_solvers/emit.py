@@ -3,20 +3,24 @@
 An intrinsic's `body` receives a builder, a `Matrix` for each array, and a value for each number.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 
-from pmde._solvers.compiler import ROUTINE, Part
+from pmde._solvers import mode
 
 INDEX = ir.IntType(64)
 REAL = ir.DoubleType()
 FUSE = ("contract",)
+
+#: What an intrinsic returns: its signature, and the function that writes its code.
+Typed = tuple[Signature, Callable[..., ir.Value]]
 
 # Where Numba's record of an array has each field of a `Matrix`.
 _PLACES = 4, (5, 0), (5, 1), (6, 0), (6, 1)
@@ -25,23 +29,28 @@ _PLACES = 4, (5, 0), (5, 1), (6, 0), (6, 1)
 class Matrix(NamedTuple):
     """A two-dimensional array of float64."""
 
-    data: Any
-    rows: Any
-    columns: Any
-    down: Any  # the strides, in bytes
-    across: Any
+    data: ir.Value
+    rows: ir.Value
+    columns: ir.Value
+    down: ir.Value  # the strides, in bytes
+    across: ir.Value
 
-    def address(self, builder: Any, row: Any, column: Any) -> Any:
+    def address(self, builder: ir.IRBuilder, row: ir.Value, column: ir.Value) -> ir.Value:
         """A pointer to one entry."""
         offset = builder.add(builder.mul(row, self.down), builder.mul(column, self.across))
         return builder.gep(self.data, [offset], inbounds=True, source_etype=ir.IntType(8))
 
-    def load(self, builder: Any, row: Any, column: Any) -> Any:
+    def load(self, builder: ir.IRBuilder, row: ir.Value, column: ir.Value) -> ir.Value:
         """One entry."""
         return builder.load(self.address(builder, row, column))
 
 
-def _operands(context: Any, builder: Any, kinds: Any, arguments: Any) -> list[Any]:
+def _operands(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    kinds: Sequence[types.Type],
+    arguments: Sequence[ir.Value],
+) -> list[Matrix | ir.Value]:
     operands = []
     for kind, value in zip(kinds, arguments, strict=True):
         if isinstance(kind, types.Array):
@@ -52,11 +61,16 @@ def _operands(context: Any, builder: Any, kinds: Any, arguments: Any) -> list[An
     return operands
 
 
-def viewer(layout: str, kinds: tuple[Any, ...], body: Callable[..., Matrix]) -> Any:
+def viewer(layout: str, kinds: tuple[types.Type, ...], body: Callable[..., Matrix]) -> Typed:
     """Type an intrinsic whose body returns a `Matrix`, which owns nothing."""
     result = types.Array(types.float64, 2, layout)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: Sequence[ir.Value],
+    ) -> ir.Value:
         matrix = body(builder, *_operands(context, builder, signature.args, arguments))
         array = builder.insert_value(context.get_value_type(result)(None), INDEX(8), 3)
         array = builder.insert_value(array, builder.mul(matrix.rows, matrix.columns), 2)
@@ -67,38 +81,55 @@ def viewer(layout: str, kinds: tuple[Any, ...], body: Callable[..., Matrix]) -> 
     return result(*kinds), generate
 
 
-def routine(kinds: tuple[Any, ...], body: Callable[..., None]) -> Any:
+class _Routine(NamedTuple):
+    """A body, and the types of the values that make up each of its operands."""
+
+    body: Callable[..., None]
+    parameters: tuple[tuple[ir.Type, ...], ...]
+
+    @property
+    def type(self) -> ir.FunctionType:
+        return ir.FunctionType(ir.VoidType(), [kind for group in self.parameters for kind in group])
+
+    def __call__(self, module: ir.Module, name: str) -> None:
+        function = ir.Function(module, self.type, name)
+        builder, arguments = ir.IRBuilder(function.append_basic_block("entry")), iter(function.args)
+        groups = [[next(arguments) for _ in group] for group in self.parameters]
+        self.body(builder, *(Matrix(*group) if len(group) > 1 else group[0] for group in groups))
+        builder.ret_void()
+
+
+def routine(kinds: tuple[types.Type, ...], body: Callable[..., None]) -> Typed:
     """Type an intrinsic that calls `body`, which is emitted once however many use it."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: Sequence[ir.Value],
+    ) -> ir.Value:
         operands = _operands(context, builder, signature.args, arguments)
         groups = [x if isinstance(x, Matrix) else [x] for x in operands]
         parameters = tuple(tuple(value.type for value in group) for group in groups)
-        library, callee = _define(context.codegen(), body, parameters)
-        context.add_linking_libs([library])
-        function = cgutils.get_or_insert_function(builder.module, callee.ftype, callee.name)
+        callee, name = _Routine(body, parameters), "pmde" + body.__name__
+        if mode.CUSTOM:
+            from pmde._solvers import compiler
+
+            library = compiler.routine(context.codegen(), callee, name)
+            context.add_linking_libs([library])
+            name = library.name
+        elif name not in builder.module.globals:
+            callee(builder.module, name)
+            builder.module.globals[name].linkage = "linkonce_odr"
+        function = cgutils.get_or_insert_function(builder.module, callee.type, name)
         builder.call(function, [value for group in groups for value in group])
         return context.get_dummy_value()
 
     return types.none(*kinds), generate
 
 
-@cache
-def _define(codegen: Any, body: Callable[..., None], parameters: Any) -> tuple[Part, Any]:
-    library = Part(codegen, ROUTINE + body.__name__)
-    module = library.create_ir_module(library.name)
-    flat = [kind for group in parameters for kind in group]
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), flat), library.name)
-    builder, arguments = ir.IRBuilder(function.append_basic_block("entry")), iter(function.args)
-    groups = [[next(arguments) for _ in group] for group in parameters]
-    body(builder, *(Matrix(*group) if len(group) > 1 else group[0] for group in groups))
-    builder.ret_void()
-    library.add_ir_module(module)
-    return library, function
-
-
 @contextmanager
-def count(builder: Any, stop: Any) -> Iterator[Any]:
+def count(builder: ir.IRBuilder, stop: ir.Value) -> Iterator[ir.Value]:
     """A loop that LLVM unrolls fully or leaves alone: a few turns do not repay vector set-up."""
     with cgutils.for_range(builder, stop) as loop:
         yield loop.index
@@ -113,6 +144,6 @@ def count(builder: Any, stop: Any) -> Iterator[Any]:
     latch.terminator.set_metadata("llvm.loop", identity)
 
 
-def scaled_sum(builder: Any, base: Any, scale: Any, term: Any) -> Any:
+def scaled_sum(builder: ir.IRBuilder, base: ir.Value, scale: ir.Value, term: ir.Value) -> ir.Value:
     """``base + scale * term``, fused where the processor can."""
     return builder.fadd(base, builder.fmul(scale, term, flags=FUSE), flags=FUSE)

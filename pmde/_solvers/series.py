@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
+from numba.core.typing import Context
 from numba.extending import intrinsic
 
-from pmde._solvers.emit import INDEX, REAL, Matrix, count, routine, scaled_sum
+from pmde._solvers import twins
+from pmde._solvers.checked import twin
+from pmde._solvers.emit import INDEX, REAL, Matrix, Typed, count, routine, scaled_sum
 
 
-def _by_vectors(builder: Any, matrix: Matrix, x: Any, body: Callable[..., None]) -> None:
+def _by_vectors(
+    builder: ir.IRBuilder, matrix: Matrix, x: ir.Value, body: Callable[..., None]
+) -> None:
     """Run `body` on eight entries at a time, then fewer, of a packed matrix of even size.
 
     `body` receives a function that points to the current entries in a row, and x in every lane.
@@ -26,7 +31,9 @@ def _by_vectors(builder: Any, matrix: Matrix, x: Any, body: Callable[..., None])
         with count(builder, turns) as i:
             offset = builder.add(start, builder.mul(i, INDEX(lanes)))
 
-            def point(row: Any, offset: Any = offset, vector: Any = vector) -> Any:
+            def point(
+                row: ir.Value, offset: ir.Value = offset, vector: ir.VectorType = vector
+            ) -> ir.Value:
                 return builder.bitcast(builder.gep(row, [offset]), vector.as_pointer())
 
             body(point, xs)
@@ -34,7 +41,9 @@ def _by_vectors(builder: Any, matrix: Matrix, x: Any, body: Callable[..., None])
 
 
 @contextmanager
-def _fours(builder: Any, table: Matrix, first: Any, terms: Any, falling: bool) -> Iterator[Any]:
+def _fours(
+    builder: ir.IRBuilder, table: Matrix, first: ir.Value, terms: ir.Value, falling: bool
+) -> Iterator[list[ir.Value]]:
     """Loop over the terms' rows in fours, which make independent chains."""
     groups = builder.ashr(terms, INDEX(2))
     with count(builder, groups) as turn:
@@ -43,8 +52,10 @@ def _fours(builder: Any, table: Matrix, first: Any, terms: Any, falling: bool) -
         yield [table.address(builder, builder.add(row, INDEX(j)), INDEX(0)) for j in range(4)]
 
 
-def _sum(builder: Any, out: Matrix, table: Matrix, first: Any, terms: Any, x: Any) -> None:
-    def entries(point: Any, x: Any) -> None:
+def _sum(
+    builder: ir.IRBuilder, out: Matrix, table: Matrix, first: ir.Value, terms: ir.Value, x: ir.Value
+) -> None:
+    def entries(point: Callable[[ir.Value], ir.Value], x: ir.Value) -> None:
         square = builder.fmul(x, x)
         fourth = builder.fmul(square, square)
         totals = [cgutils.alloca_once_value(builder, x.type(None)) for _ in range(4)]
@@ -60,8 +71,10 @@ def _sum(builder: Any, out: Matrix, table: Matrix, first: Any, terms: Any, x: An
     _by_vectors(builder, out, x, entries)
 
 
-def _spread(builder: Any, g: Matrix, table: Matrix, first: Any, terms: Any, x: Any) -> None:
-    def entries(point: Any, x: Any) -> None:
+def _spread(
+    builder: ir.IRBuilder, g: Matrix, table: Matrix, first: ir.Value, terms: ir.Value, x: ir.Value
+) -> None:
+    def entries(point: Callable[[ir.Value], ir.Value], x: ir.Value) -> None:
         square = builder.fmul(x, x)
         powers = x, square, builder.fmul(square, x), builder.fmul(square, square)
         kept = cgutils.alloca_once_value(builder, builder.load(point(g.data), align=8))
@@ -75,13 +88,29 @@ def _spread(builder: Any, g: Matrix, table: Matrix, first: Any, terms: Any, x: A
     _by_vectors(builder, g, x, entries)
 
 
+@twin(twins.sum_series)
 @intrinsic
-def sum_series(_: Any, out: Any, table: Any, first: Any, terms: Any, x: Any) -> Any:
+def sum_series(
+    _: Context,
+    out: types.Array,
+    table: types.Array,
+    first: types.Integer,
+    terms: types.Integer,
+    x: types.Float,
+) -> Typed:
     """``out[:] = Σ x**(j + 1) * table[first + j]`` over `terms`, a multiple of four."""
     return routine((out, table, first, terms, x), _sum)
 
 
+@twin(twins.spread_series)
 @intrinsic
-def spread_series(_: Any, g: Any, table: Any, first: Any, terms: Any, x: Any) -> Any:
+def spread_series(
+    _: Context,
+    g: types.Array,
+    table: types.Array,
+    first: types.Integer,
+    terms: types.Integer,
+    x: types.Float,
+) -> Typed:
     """``table[first + j] += x**(j + 1) * g``: the reverse of `sum_series`."""
     return routine((g, table, first, terms, x), _spread)

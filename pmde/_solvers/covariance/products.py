@@ -4,12 +4,13 @@ Position i of the chain has the map Aᵢ from the position before, reads its sta
 Cᵢ, and has Vᵢ = Cov(xᵢ, Cᵢxᵢ). For i ≥ j the covariance of the readings is Cᵢ·Aᵢ⋯Aⱼ₊₁·Vⱼ.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from pmde._solvers.interrupts import interrupted
-from pmde._solvers.jit import inner, kernel
+from pmde._solvers.jit import Kernel, inner
+from pmde._solvers.records import Floats, Ints
 
 
 class Unsized(NamedTuple):
@@ -18,11 +19,20 @@ class Unsized(NamedTuple):
     nothing: int = 0
 
 
+class Chain(NamedTuple):
+    """The maps, covariances and rows at each position."""
+
+    A: Annotated[Floats, "count, n, n"]
+    V: Annotated[Floats, "count, n"]
+    C: Annotated[Floats, "count, n"]
+
+
 @inner
 def _carry(
-    A: np.ndarray, V: np.ndarray, C: np.ndarray, j: int, v: np.ndarray, w: np.ndarray
+    chain: Chain, j: int, v: Annotated[Floats, "count, n"], w: Annotated[Floats, "count, n"]
 ) -> None:
     """Carry Vⱼ on to later positions in `v`, and Cⱼ back to earlier ones in `w`."""
+    A, V, C = chain
     count, n = V.shape
     for r in range(n):
         v[j, r], w[j, r] = V[j, r], C[j, r]
@@ -40,11 +50,12 @@ def _carry(
             w[i - 1, c] = total
 
 
-@kernel("f3 f2 f2 i1 i1")
+@Kernel
 def gram(
-    _: Unsized, A: np.ndarray, V: np.ndarray, C: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    _: Unsized, chain: Chain, rows: Annotated[Ints, "a"], columns: Annotated[Ints, "b"]
 ) -> tuple[np.ndarray]:
     """Return the covariances of two sets of positions, by a pass for each of the smaller set."""
+    A, V, C = chain
     K, v, w = np.zeros((len(rows), len(columns))), np.empty(V.shape), np.empty(V.shape)
     swapped = len(rows) > len(columns)
     sources, targets = (columns, rows) if swapped else (rows, columns)
@@ -52,7 +63,7 @@ def gram(
         if interrupted(a, A.size):
             K[:] = np.nan
             break
-        _carry(A, V, C, j, v, w)
+        _carry(chain, j, v, w)
         for b, i in enumerate(targets):
             total = 0.0
             for r in range(V.shape[1]):
@@ -61,17 +72,16 @@ def gram(
     return (K,)
 
 
-@kernel("f3 f2 f2 i1 i1 f2")
+@Kernel
 def gram_reverse(
     _: Unsized,
-    A: np.ndarray,
-    V: np.ndarray,
-    C: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    gK: np.ndarray,
+    chain: Chain,
+    rows: Annotated[Ints, "a"],
+    columns: Annotated[Ints, "b"],
+    gK: Annotated[Floats, "a, b"],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the gradients for A, V and C, given the gradient for the result of `gram`."""
+    A, V, C = chain
     (count, n), gA, gV, gC = V.shape, np.zeros(A.shape), np.zeros(V.shape), np.zeros(V.shape)
     v, w, swapped = np.empty(V.shape), np.empty(V.shape), len(rows) > len(columns)
     sources, targets = (columns, rows) if swapped else (rows, columns)
@@ -79,7 +89,7 @@ def gram_reverse(
         if interrupted(a, A.size):
             gV[:] = np.nan
             break
-        _carry(A, V, C, j, v, w)
+        _carry(chain, j, v, w)
         gv, gw = np.zeros(V.shape), np.zeros(V.shape)
         for b, i in enumerate(targets):
             g = gK[(b, a) if swapped else (a, b)]
@@ -106,9 +116,13 @@ def gram_reverse(
     return gA, gV, gC
 
 
-@kernel("f2 f2 i1 i1")
+@Kernel
 def sampled_product(
-    _: Unsized, left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    _: Unsized,
+    left: Annotated[Floats, "c, m"],
+    right: Annotated[Floats, "c, n"],
+    rows: Annotated[Ints, "entries"],
+    columns: Annotated[Ints, "entries"],
 ) -> tuple[np.ndarray]:
     """Return the entries of leftᵀ·right on a sparse pattern."""
     entries = np.zeros(len(rows))

@@ -1,10 +1,11 @@
 """The Hartley transform: a real Fourier transform that is orthogonal and its own inverse."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._solvers.jit import allocating, kernel
+from pmde._solvers.jit import Kernel, allocating
+from pmde._solvers.records import Floats
 
 LARGE_PRIME = 100  # from here, Bluestein's transforms of a power of two cost less than p passes
 
@@ -80,8 +81,8 @@ def _transform_first_axis(x: np.ndarray, n: int) -> np.ndarray:
     return out
 
 
-@kernel("f1")
-def hartley(cells: Cells, values: np.ndarray) -> tuple[np.ndarray]:
+@Kernel
+def hartley(cells: Cells, values: Annotated[Floats, "cells"]) -> tuple[np.ndarray]:
     """Transform a grid's values, flattened in C order."""
     x, out = np.empty(len(values), np.complex128), np.empty(len(values))
     if len(values) != cells.first * cells.second * cells.third:

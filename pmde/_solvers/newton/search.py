@@ -5,17 +5,20 @@ which each solve gives for free and which is linear along a step, so a line sear
 Nothing is kept between calls: the same arguments give the same mode.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import numpy as np
 
 from pmde._solvers.jit import helper
+from pmde._solvers.records import Floats
 
 # What the search reports.
 FOUND, IMPOSSIBLE, SINGULAR, LOST = range(4)
 # The rows of a table of terms: log likelihoods, their slopes, and minus their second derivatives.
 VALUE, SLOPE, CURVATURE = range(3)
+
+Step = Callable[..., Sequence[np.ndarray]]
 
 MOST_STEPS = 200
 # Bounds on twice the gain that a step promises, in nats. Below the first, a step is taken on trust,
@@ -24,12 +27,12 @@ SMALL, LAST = 1e-3, 1e-8
 
 
 @helper
-def _is_finite(terms: np.ndarray, i: int) -> bool:
+def _is_finite(terms: Annotated[Floats, "3, rows"], i: int) -> bool:
     return np.isfinite(terms[VALUE, i] + terms[SLOPE, i] + terms[CURVATURE, i])
 
 
 @helper
-def _all_finite(terms: np.ndarray) -> bool:
+def _all_finite(terms: Annotated[Floats, "3, rows"]) -> bool:
     finite = True
     for i in range(terms.shape[1]):
         finite &= _is_finite(terms, i)
@@ -38,7 +41,11 @@ def _all_finite(terms: np.ndarray) -> bool:
 
 @helper
 def _climb(
-    f: np.ndarray, now: np.ndarray, trial: np.ndarray, tried: np.ndarray, reach: np.ndarray
+    f: Annotated[Floats, "rows"],
+    now: Annotated[Floats, "3, rows"],
+    trial: Annotated[Floats, "rows"],
+    tried: Annotated[Floats, "3, rows"],
+    reach: Annotated[Floats, "rows"],
 ) -> bool:
     """Keep each reading's better point, and propose its next. Returns whether any is still far."""
     far = False
@@ -59,7 +66,9 @@ def _climb(
 
 
 @helper
-def _sites(now: np.ndarray, stiffness: float, nudge: float) -> tuple[np.ndarray, np.ndarray]:
+def _sites(
+    now: Annotated[Floats, "3, rows"], stiffness: float, nudge: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Slopes and precisions: Newton's own for a `stiffness` of 0, and else with no negative one."""
     g, w = now[SLOPE].copy(), now[CURVATURE].copy()
     for i in range(len(g) if stiffness else 0):
@@ -69,7 +78,9 @@ def _sites(now: np.ndarray, stiffness: float, nudge: float) -> tuple[np.ndarray,
 
 
 @helper
-def _between(a: np.ndarray, b: np.ndarray, share: float) -> np.ndarray:
+def _between(
+    a: Annotated[Floats, "rows"], b: Annotated[Floats, "rows"], share: float
+) -> np.ndarray:
     out = b.copy()
     for i in range(len(a) if share != 1 else 0):
         out[i] = a[i] + share * (b[i] - a[i])
@@ -77,7 +88,12 @@ def _between(a: np.ndarray, b: np.ndarray, share: float) -> np.ndarray:
 
 
 @helper
-def _representer(f: np.ndarray, g: np.ndarray, w: np.ndarray, target: np.ndarray) -> np.ndarray:
+def _representer(
+    f: Annotated[Floats, "rows"],
+    g: Annotated[Floats, "rows"],
+    w: Annotated[Floats, "rows"],
+    target: Annotated[Floats, "rows"],
+) -> np.ndarray:
     """α at `target`, the solution for sites centred on `f`."""
     out = g.copy()
     for i in range(len(f)):
@@ -87,7 +103,11 @@ def _representer(f: np.ndarray, g: np.ndarray, w: np.ndarray, target: np.ndarray
 
 @helper
 def _profile(
-    f: np.ndarray, alpha: np.ndarray, now: np.ndarray, target: np.ndarray, beta: np.ndarray
+    f: Annotated[Floats, "rows"],
+    alpha: Annotated[Floats, "rows"],
+    now: Annotated[Floats, "3, rows"],
+    target: Annotated[Floats, "rows"],
+    beta: Annotated[Floats, "rows"],
 ) -> tuple[float, float, float]:
     """Along a step: the objective's slope, and the slope and curvature of minus the log prior."""
     slope, pull, bend = 0.0, 0.0, 0.0
@@ -99,7 +119,7 @@ def _profile(
 
 
 @helper
-def _rise(now: np.ndarray, tried: np.ndarray) -> float:
+def _rise(now: Annotated[Floats, "3, rows"], tried: Annotated[Floats, "3, rows"]) -> float:
     total = 0.0
     for i in range(now.shape[1]):
         total += tried[VALUE, i] - now[VALUE, i] if _is_finite(tried, i) else -np.inf
@@ -107,7 +127,12 @@ def _rise(now: np.ndarray, tried: np.ndarray) -> float:
 
 
 @helper
-def _is_quadratic(f: np.ndarray, now: np.ndarray, target: np.ndarray, tried: np.ndarray) -> bool:
+def _is_quadratic(
+    f: Annotated[Floats, "rows"],
+    now: Annotated[Floats, "3, rows"],
+    target: Annotated[Floats, "rows"],
+    tried: Annotated[Floats, "3, rows"],
+) -> bool:
     """Whether the curvature held along a step. It does not on the way to a mode at infinity."""
     change, size = 0.0, 0.0
     for i in range(len(f)):
@@ -117,7 +142,7 @@ def _is_quadratic(f: np.ndarray, now: np.ndarray, target: np.ndarray, tried: np.
     return change <= 0.01 * size
 
 
-def searcher(terms: Callable[..., Any], solve: Callable[..., Any]) -> Callable[..., Any]:
+def searcher(terms: Step, solve: Step) -> Step:
     """Return the search, as Python that Numba can compile if it can call the two functions.
 
     ``terms(f, *arguments)`` gives a new table for the outputs f. ``solve(c, g, w, *arguments)``
@@ -125,7 +150,7 @@ def searcher(terms: Callable[..., Any], solve: Callable[..., Any]) -> Callable[.
     return tuples. The search takes the readings, with 0 for a missing one, and then `arguments`.
     """
 
-    def search(y: np.ndarray, *arguments: Any) -> tuple[np.ndarray, np.ndarray]:
+    def search(y: np.ndarray, *arguments: object) -> tuple[np.ndarray, np.ndarray]:
         # Start near each reading's own best output, by way of the better of 0 and the reading.
         f, trial, reach = np.zeros(len(y)), y.copy(), np.ones(len(y))
         now = terms(f, *arguments)[0].copy()

@@ -4,11 +4,13 @@ Row i of the triangular factor is stored from its diagonal on: ``R[i, j]`` is en
 """
 
 import math
+from typing import Annotated
 
 import numpy as np
 
 from pmde._solvers.interrupts import interrupted
 from pmde._solvers.jit import allocating, inline, inner
+from pmde._solvers.records import Floats
 from pmde._solvers.sparse.symbolic import Plan
 
 
@@ -19,7 +21,13 @@ def _turn(a: np.ndarray, b: np.ndarray, cosine: float, sine: float) -> None:
 
 
 @inline
-def _absorb(R: np.ndarray, X: np.ndarray, first: int, entries: np.ndarray, b: np.ndarray) -> None:
+def _absorb(
+    R: Annotated[Floats, "n, band"],
+    X: Annotated[Floats, "c, n"],
+    first: int,
+    entries: Annotated[Floats, "twice_band"],
+    b: Annotated[Floats, "c"],
+) -> None:
     """Rotate a row that starts at column `first`, with its right-hand sides `b`, into R and X."""
     for j in range(min(R.shape[1], len(R) - first)):
         if entries[j] != 0:
@@ -40,7 +48,12 @@ def _subtract(a: np.ndarray, b: np.ndarray, ratio: float) -> None:
 
 @allocating
 def factorise(
-    plan: Plan, s: np.ndarray, weights: np.ndarray, B: np.ndarray, R: np.ndarray, X: np.ndarray
+    plan: Plan,
+    s: Annotated[Floats, "entries"],
+    weights: Annotated[Floats, "m"],
+    B: Annotated[Floats, "c, m"],
+    R: Annotated[Floats, "n, band"],
+    X: Annotated[Floats, "c, n"],
 ) -> float:
     """Write R, which starts as zeros, and add R⁻ᵀSᵀWb to the row of X for each row b of B.
 
@@ -82,7 +95,9 @@ def factorise(
 
 
 @inner
-def substitute(R: np.ndarray, X: np.ndarray, transposed: bool) -> None:
+def substitute(
+    R: Annotated[Floats, "n, band"], X: Annotated[Floats, "c, n"], transposed: bool
+) -> None:
     """Overwrite each row of X with R⁻¹, or R⁻ᵀ, times it."""
     n, band = R.shape
     for k, x in enumerate(X):
@@ -98,7 +113,12 @@ def substitute(R: np.ndarray, X: np.ndarray, transposed: bool) -> None:
 
 @allocating
 def times_inverse(
-    plan: Plan, R: np.ndarray, s: np.ndarray, weights: np.ndarray, t: np.ndarray, out: np.ndarray
+    plan: Plan,
+    R: Annotated[Floats, "n, band"],
+    s: Annotated[Floats, "entries"],
+    weights: Annotated[Floats, "m"],
+    t: Annotated[Floats, "entries"],
+    out: Annotated[Floats, "entries"],
 ) -> float:
     """Add T·Z for Z = (RᵀR)⁻¹ to `out`; return √Σ (Sᵀ|W|S)ᵢᵢZᵢᵢ, which magnifies rounding error.
 

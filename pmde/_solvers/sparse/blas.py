@@ -1,24 +1,65 @@
 """SciPy's BLAS and LAPACK, callable from kernels that Numba can still cache."""
 
-from typing import Any
+import ctypes
+from collections.abc import Sequence
 
 import llvmlite.binding as llvm
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.dispatcher import Dispatcher
+from numba.core.typing import Signature
 from numba.extending import get_cython_function_address, intrinsic
+
+from pmde._solvers.checked import twin
 
 LARGEST = 2**31 - 1  # sizes are passed as 32-bit integers
 
 _BYTE, _INT = ir.IntType(8), ir.IntType(32)
 
 
-def _routine(name: str, flags: str = "", *, lapack: bool = False) -> Any:
-    """A routine that takes its arguments after `flags` as one tuple; LAPACK's returns `info`."""
-    module = "scipy.linalg.cython_" + ("lapack" if lapack else "blas")
-    llvm.add_symbol(f"pmde_{name}", get_cython_function_address(module, name))
+def _check(name: str, parameters: str, arguments: Sequence[np.ndarray | float]) -> None:
+    """Raise unless each array holds all that the routine will touch."""
+    words = parameters.split()
+    values = dict(zip((word.split(":")[0] for word in words), arguments, strict=True))
+    sizes = {key: int(x) for key, x in values.items() if isinstance(x, int | np.integer)}
+    if not all(0 <= size <= LARGEST for size in sizes.values()):
+        raise IndexError(f"{name} cannot take the sizes {sizes}.")
+    for key, axes in (word.split(":") for word in words if ":" in word):
+        rows, columns = (*(sizes[axis] for axis in axes.split(",")), 1)[:2]
+        array, stride = np.asarray(values[key]), sizes.get(f"ld{key}", rows)
+        reach = stride * (columns - 1) + rows if rows and columns else 0
+        if stride < rows or reach > array.size or not array.flags.c_contiguous:
+            raise IndexError(f"{name} with {sizes} leaves {key}, of {array.size} entries.")
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+
+def _routine(name: str, flags: str, parameters: str, *, lapack: bool = False) -> Dispatcher:
+    """A routine that takes its arguments after `flags` as one tuple; LAPACK's returns `info`.
+
+    `parameters` names them. An array has its rows and columns after a colon, and is column-major.
+    """
+    module = "scipy.linalg.cython_" + ("lapack" if lapack else "blas")
+    address = get_cython_function_address(module, name)
+    llvm.add_symbol(f"pmde_{name}", address)
+
+    def python(arguments: Sequence[np.ndarray | float]) -> int:
+        _check(name, parameters, arguments)
+        info = np.zeros((), np.intc)
+        cells = [np.array(flag, "S1") for flag in flags]
+        for x in [*arguments, *[info] * lapack]:
+            cells.append(np.asarray(x, np.intc if isinstance(x, int | np.integer) else None))
+        prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(cells))
+        prototype(address)(*(cell.ctypes.data for cell in cells))
+        return int(info)
+
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: Sequence[ir.Value],
+    ) -> ir.Value:
         pointers = [cgutils.alloca_once_value(builder, _BYTE(ord(flag))) for flag in flags]
         values = cgutils.unpack_tuple(builder, arguments[0])
         for kind, value in zip(signature.args[0], values, strict=True):
@@ -35,17 +76,17 @@ def _routine(name: str, flags: str = "", *, lapack: bool = False) -> Any:
         builder.call(function, pointers)
         return builder.load(info)
 
-    return intrinsic(lambda _, arguments: (types.int32(arguments), generate))
+    return twin(python)(intrinsic(lambda _, arguments: (types.int32(arguments), generate)))
 
 
-potrf = _routine("dpotrf", "L", lapack=True)
-potri = _routine("dpotri", "L", lapack=True)
-getrf = _routine("dgetrf", lapack=True)
-getri = _routine("dgetri", lapack=True)
-trsm_transposed = _routine("dtrsm", "RLTN")
-trsm = _routine("dtrsm", "RLNN")
-syrk = _routine("dsyrk", "LN")
-symm = _routine("dsymm", "LL")
-gemm = _routine("dgemm", "NN")
-gemm_transposed = _routine("dgemm", "TN")
-gemm_by_transposed = _routine("dgemm", "NT")
+potrf = _routine("dpotrf", "L", "n A:n,n ldA", lapack=True)
+potri = _routine("dpotri", "L", "n A:n,n ldA", lapack=True)
+getrf = _routine("dgetrf", "", "m n A:m,n ldA swaps:m", lapack=True)
+getri = _routine("dgetri", "", "n A:n,n ldA swaps:n work:size size", lapack=True)
+trsm_transposed = _routine("dtrsm", "RLTN", "m n alpha A:n,n ldA B:m,n ldB")
+trsm = _routine("dtrsm", "RLNN", "m n alpha A:n,n ldA B:m,n ldB")
+syrk = _routine("dsyrk", "LN", "n k alpha A:n,k ldA beta C:n,n ldC")
+symm = _routine("dsymm", "LL", "m n alpha A:m,m ldA B:m,n ldB beta C:m,n ldC")
+gemm = _routine("dgemm", "NN", "m n k alpha A:m,k ldA B:k,n ldB beta C:m,n ldC")
+gemm_transposed = _routine("dgemm", "TN", "m n k alpha A:k,m ldA B:k,n ldB beta C:m,n ldC")
+gemm_by_transposed = _routine("dgemm", "NT", "m n k alpha A:m,k ldA B:n,k ldB beta C:m,n ldC")

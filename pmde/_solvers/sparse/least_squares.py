@@ -5,10 +5,13 @@ G[j] reads g[j] with variance τ[j]. That may be 0, a constraint, or negative, w
 away again. They enter through the small matrix M = G(SᵀWS)⁻¹Gᵀ + diag τ.
 """
 
+from typing import Annotated, NamedTuple
+
 import numpy as np
 
 from pmde._solvers.interrupts import interrupted
-from pmde._solvers.jit import allocating, inner, kernel
+from pmde._solvers.jit import Kernel, allocating, inner
+from pmde._solvers.records import Floats
 from pmde._solvers.sparse import banded, blas, supernodal
 from pmde._solvers.sparse.symbolic import PANEL, STACK, Plan, Size
 
@@ -16,22 +19,35 @@ from pmde._solvers.sparse.symbolic import PANEL, STACK, Plan, Size
 LOGDET, SQUARES, LOSS = range(3)
 
 
+class Problem(NamedTuple):
+    """The numbers of c problems that share S, which is m × n, and k dense rows."""
+
+    s: Annotated[Floats, "entries"]  # of S, on the plan's pattern
+    B: Annotated[Floats, "c, m"]
+    loads: Annotated[Floats, "c | 0, n"]  # added to each SᵀWb
+    G: Annotated[Floats, "k, n"]
+    tau: Annotated[Floats, "k"]
+    g: Annotated[Floats, "c, k"]
+    t: Annotated[Floats, "entries | 0"]  # of T, on the same pattern; if empty, nothing is inverted
+    weights: Annotated[Floats, "m | 0"]  # if empty, W is I
+    normals: Annotated[Floats, "draws, n + k"]
+
+
 @allocating
 def _solve_sparse(
     size: Size,
     plan: Plan,
-    s: np.ndarray,
-    weights: np.ndarray,
-    B: np.ndarray,
-    X: np.ndarray,
-    noise: np.ndarray,
-    t: np.ndarray,
-    TZ: np.ndarray,
+    problem: Problem,
+    weights: Annotated[Floats, "m"],
+    X: Annotated[Floats, "c + k, n"],
+    noise: Annotated[Floats, "draws, n"],
+    TZ: Annotated[Floats, "entries | 0"],
 ) -> tuple[float, float]:
     """Turn the loads in X into solutions, the first of them with the right-hand sides B too.
 
     The standard normals in the rows of `noise` become draws of covariance (SᵀWS)⁻¹.
     """
+    s, B, t = problem.s, problem.B, problem.t
     if size.band:
         R, rotated = np.zeros((size.n, size.band)), np.zeros((len(B), size.n))
         logdet = banded.factorise(plan, s, weights, B, R, rotated)
@@ -60,7 +76,7 @@ def _solve_sparse(
 
 
 @inner
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
+def _dot(a: Annotated[Floats, "n"], b: Annotated[Floats, "n"]) -> float:
     total = 0.0
     for i in range(len(a)):
         total += a[i] * b[i]
@@ -69,7 +85,11 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
 
 @inner
 def _condition(
-    G: np.ndarray, tau: np.ndarray, Y: np.ndarray, noise: np.ndarray, normals: np.ndarray
+    G: Annotated[Floats, "k, n"],
+    tau: Annotated[Floats, "k"],
+    Y: Annotated[Floats, "k, n"],
+    noise: Annotated[Floats, "draws, n"],
+    normals: Annotated[Floats, "draws, n + k"],
 ) -> bool:
     """Apply the dense rows one by one to the draws in `noise`; return whether the result is proper.
 
@@ -103,7 +123,7 @@ def _condition(
 
 
 @allocating
-def _invert(M: np.ndarray, scales: np.ndarray) -> float:
+def _invert(M: Annotated[Floats, "k, k"], scales: Annotated[Floats, "k"]) -> float:
     """Overwrite M with its inverse, and return log |det M|. `scales` are the sizes of its rows."""
     k, logdet = len(M), 0.0
     for i in range(k):
@@ -120,31 +140,9 @@ def _invert(M: np.ndarray, scales: np.ndarray) -> float:
     return logdet
 
 
-@kernel("i1 i1 i1 i2 i1 i1 i1 f1 f2 f2 f2 f1 f2 f1 f1 f2")
-def least_squares(
-    size: Size,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    position: np.ndarray,
-    table: np.ndarray,
-    rows: np.ndarray,
-    relative: np.ndarray,
-    pairs: np.ndarray,
-    s: np.ndarray,
-    B: np.ndarray,
-    loads: np.ndarray,
-    G: np.ndarray,
-    tau: np.ndarray,
-    g: np.ndarray,
-    t: np.ndarray,
-    weights: np.ndarray,
-    normals: np.ndarray,
-) -> tuple[np.ndarray, ...]:
-    """Solve for each row of B and g. `s` and `t` are the entries of S and T, on one pattern.
-
-    `loads` is empty, or has a row to add to each SᵀWb. With an empty `t` nothing is inverted, and
-    with empty `weights` W is I. `normals` has a column for each unknown and each dense row. Z is
-    the covariance of x, dense rows included.
+@Kernel
+def least_squares(size: Size, plan: Plan, problem: Problem) -> tuple[np.ndarray, ...]:
+    """Solve for each row of B and g. Z is the covariance of x, dense rows included.
 
     Returns
     -------
@@ -161,7 +159,8 @@ def least_squares(
     draws
         From N(0, Z), one for each row of `normals`.
     """
-    plan = Plan(starts, columns, position, table, rows, relative, pairs)
+    starts, columns, position = plan.starts, plan.columns, plan.position
+    s, B, loads, G, tau, g, t, weights, normals = problem
     n, c, k = size.n, len(B), len(G)
     fits = len(s) == len(columns) and B.shape[1] == len(starts) - 1 and len(weights) < len(starts)
     if not fits or g.shape[1] != k or len(tau) != k or normals.shape[1] != n + k:
@@ -180,7 +179,7 @@ def least_squares(
             noise[draw, i] = normals[draw, i]
     for row in range(len(weights)):
         W[row], signed = weights[row], signed or weights[row] < 0
-    logdet, growth = _solve_sparse(size, plan, s, W, B, X, noise, t, TZ)
+    logdet, growth = _solve_sparse(size, plan, problem, W, X, noise, TZ)
     if (signed or len(noise)) and not _condition(dense, tau, X[c:].copy(), noise, normals):
         logdet = np.nan
 

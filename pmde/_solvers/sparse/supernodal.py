@@ -5,22 +5,31 @@ r = h − w rows below its diagonal block also index an r × r square on the sta
 the update that it owes its parent, and in inverting, the inverse's entries there.
 """
 
+from typing import Annotated
+
 import numpy as np
 
 from pmde._solvers.interrupts import interrupted
 from pmde._solvers.jit import allocating, inline, inner
+from pmde._solvers.records import Floats, Ints
 from pmde._solvers.sparse import blas
 from pmde._solvers.sparse.symbolic import FIRST, PANEL, PARENT, ROWS, STACK, Plan
 
 
 @inline
-def _sizes(table: np.ndarray, s: int) -> tuple[int, int, int]:
+def _sizes(table: Annotated[Ints, "supernodes + 1, 5"], s: int) -> tuple[int, int, int]:
     w, h = table[s + 1, FIRST] - table[s, FIRST], table[s + 1, ROWS] - table[s, ROWS]
     return w, h, h - w
 
 
 @inner
-def _exchange(plan: Plan, s: int, L: np.ndarray, stack: np.ndarray, upward: bool) -> None:
+def _exchange(
+    plan: Plan,
+    s: int,
+    L: Annotated[Floats, "panels"],
+    stack: Annotated[Floats, "squares"],
+    upward: bool,
+) -> None:
     """Add the square of supernode `s` to its parent's front, or else copy it from there."""
     table, parent = plan.table, plan.table[s, PARENT]
     (w, _, r), (pw, ph, pr) = _sizes(table, s), _sizes(table, parent)
@@ -43,7 +52,11 @@ def _exchange(plan: Plan, s: int, L: np.ndarray, stack: np.ndarray, upward: bool
 
 @allocating
 def factorise(
-    plan: Plan, s: np.ndarray, weights: np.ndarray, L: np.ndarray, stack: np.ndarray
+    plan: Plan,
+    s: Annotated[Floats, "entries"],
+    weights: Annotated[Floats, "m"],
+    L: Annotated[Floats, "panels"],
+    stack: Annotated[Floats, "squares"],
 ) -> float:
     """Write the factor to `L`, which starts as zeros. Returns log det SᵀWS, or NaN on failure."""
     table, pair = plan.table, 0
@@ -73,7 +86,9 @@ def factorise(
 
 
 @allocating
-def substitute(plan: Plan, L: np.ndarray, X: np.ndarray, forward: bool) -> None:
+def substitute(
+    plan: Plan, L: Annotated[Floats, "panels"], X: Annotated[Floats, "c, n"], forward: bool
+) -> None:
     """Overwrite each row of X with L⁻¹, or else L⁻ᵀ, times it."""
     table, c, tallest = plan.table, len(X), 0
     for node in range(len(table) - 1):
@@ -101,7 +116,7 @@ def substitute(plan: Plan, L: np.ndarray, X: np.ndarray, forward: bool) -> None:
 
 
 @allocating
-def invert(plan: Plan, L: np.ndarray, stack: np.ndarray) -> None:
+def invert(plan: Plan, L: Annotated[Floats, "panels"], stack: Annotated[Floats, "squares"]) -> None:
     """Overwrite the factor with the same entries of Z = (SᵀWS)⁻¹, by Takahashi's recursion."""
     table, largest = plan.table, 0
     for node in range(len(table) - 1):
@@ -128,7 +143,12 @@ def invert(plan: Plan, L: np.ndarray, stack: np.ndarray) -> None:
 
 @inner
 def times_inverse(
-    plan: Plan, Z: np.ndarray, s: np.ndarray, weights: np.ndarray, t: np.ndarray, out: np.ndarray
+    plan: Plan,
+    Z: Annotated[Floats, "panels"],
+    s: Annotated[Floats, "entries"],
+    weights: Annotated[Floats, "m"],
+    t: Annotated[Floats, "entries"],
+    out: Annotated[Floats, "entries"],
 ) -> float:
     """Add T·Z, on the pattern that T shares with S, to `out`.
 

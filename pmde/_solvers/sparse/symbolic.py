@@ -3,11 +3,12 @@
 A graph is given in compressed rows, as `starts` and `neighbours`.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._solvers.jit import allocating, kernel
+from pmde._solvers.jit import Kernel, allocating
+from pmde._solvers.records import Ints
 
 # The columns of the table of supernodes. Its last row holds the ends.
 FIRST, ROWS, PANEL, PARENT, STACK = range(5)
@@ -23,18 +24,22 @@ class Size(NamedTuple):
 class Plan(NamedTuple):
     """The pattern of S, in compressed rows, and how to factorise it."""
 
-    starts: np.ndarray
-    columns: np.ndarray  # in the order of elimination
-    position: np.ndarray  # each unknown's place in that order
-    table: np.ndarray
-    rows: np.ndarray  # each supernode's rows; for banded QR, S's rows by their first column
-    relative: np.ndarray  # for each of those rows, its place among the parent's
-    pairs: np.ndarray  # where in the factor each pair of entries in a row of S belongs
+    starts: Annotated[Ints, "m + 1"]
+    columns: Annotated[Ints, "entries"]  # in the order of elimination
+    position: Annotated[Ints, "n"]  # each unknown's place in that order
+    table: Annotated[Ints, "supernodes + 1, 5 | 0"]
+    rows: Annotated[Ints, "heights"]  # of each supernode; for banded QR, of S, by first column
+    relative: Annotated[Ints, "heights | 0"]  # for each of those rows, its place among the parent's
+    pairs: Annotated[Ints, "pairs"]  # the factor's entry for each pair of entries in a row of S
 
 
-@kernel("i1 i1 i1 i1")
+@Kernel
 def count_links(
-    size: Size, starts: np.ndarray, columns: np.ndarray, firsts: np.ndarray, rows: np.ndarray
+    size: Size,
+    starts: Annotated[Ints, "m + 1"],
+    columns: Annotated[Ints, "entries"],
+    firsts: Annotated[Ints, "n + 1"],
+    rows: Annotated[Ints, "entries"],
 ) -> int:
     """The number of entries of SᵀS, from S in compressed rows and in compressed columns."""
     latest, total = np.full(size.n, -1), 0
@@ -47,7 +52,7 @@ def count_links(
 
 
 @allocating
-def _parents(starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+def _parents(starts: Annotated[Ints, "n + 1"], neighbours: Annotated[Ints, "links"]) -> np.ndarray:
     """The elimination tree, by Liu's algorithm."""
     n = len(starts) - 1
     parent, shortcut = np.full(n, -1), np.full(n, -1)
@@ -61,8 +66,10 @@ def _parents(starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     return parent
 
 
-@kernel("i1 i1")
-def postorder(size: Size, starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+@Kernel
+def postorder(
+    size: Size, starts: Annotated[Ints, "n + 1"], neighbours: Annotated[Ints, "links"]
+) -> np.ndarray:
     """New places for the columns, in which every subtree is contiguous."""
     n, parent = size.n, _parents(starts, neighbours)
     below, free, place = np.ones(n + 1, np.int64), np.full(n + 1, n), np.empty(n, np.int64)
@@ -75,7 +82,11 @@ def postorder(size: Size, starts: np.ndarray, neighbours: np.ndarray) -> np.ndar
 
 
 @allocating
-def _column_counts(starts: np.ndarray, neighbours: np.ndarray, parent: np.ndarray) -> np.ndarray:
+def _column_counts(
+    starts: Annotated[Ints, "n + 1"],
+    neighbours: Annotated[Ints, "links"],
+    parent: Annotated[Ints, "n"],
+) -> np.ndarray:
     """The factor's entries in each column, in nearly linear time (Gilbert, Ng and Peyton).
 
     Row i of the factor is a subtree. It adds 1 at each of its leaves, and takes 1 away where two
@@ -104,8 +115,10 @@ def _column_counts(starts: np.ndarray, neighbours: np.ndarray, parent: np.ndarra
     return count
 
 
-@kernel("i1 i1")
-def supernodes(size: Size, starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+@Kernel
+def supernodes(
+    size: Size, starts: Annotated[Ints, "n + 1"], neighbours: Annotated[Ints, "links"]
+) -> np.ndarray:
     """Group columns into dense panels, accepting some zeros to make the panels wider."""
     n, parent = size.n, _parents(starts, neighbours)
     count = _column_counts(starts, neighbours, parent)
@@ -138,14 +151,14 @@ def supernodes(size: Size, starts: np.ndarray, neighbours: np.ndarray) -> np.nda
     return table[: s + 1].copy()
 
 
-@kernel("i1 i1 i2 i1 i1")
+@Kernel
 def structure(
     size: Size,
-    starts: np.ndarray,
-    neighbours: np.ndarray,
-    table: np.ndarray,
-    row_starts: np.ndarray,
-    columns: np.ndarray,
+    starts: Annotated[Ints, "n + 1"],
+    neighbours: Annotated[Ints, "links"],
+    table: Annotated[Ints, "supernodes + 1, 5"],
+    row_starts: Annotated[Ints, "m + 1"],
+    columns: Annotated[Ints, "entries"],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return a `Plan`'s `rows`, `relative` and `pairs`."""
     count = len(table) - 1

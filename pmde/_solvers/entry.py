@@ -1,0 +1,132 @@
+"""Kernels: the compiled functions that Python and PyTensor's graphs call."""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from inspect import signature
+from itertools import islice
+from typing import cast
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.compiler import CompileResult
+from numba.core.dispatcher import Dispatcher
+from numpy.typing import ArrayLike
+
+from pmde._solvers import mode
+from pmde._solvers.cache import cached, version
+from pmde._solvers.checked import Constant, interpreted
+from pmde._solvers.options import ENTRY
+from pmde._solvers.records import Array, Record, declared, numba_type
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Pause the garbage collector, which would walk the compiler's objects again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _arguments(function: Callable[..., object]) -> Iterator[Array | Record]:
+    for name, parameter in islice(signature(function).parameters.items(), 1, None):
+        argument = declared(name, parameter.annotation)
+        if argument is None or (
+            isinstance(argument, Record) and len(argument.fields) != len(argument.kind._fields)
+        ):
+            raise TypeError(
+                f"{name}, of the kernel {function.__name__}, has no shape. Annotate it, or each "
+                "of its fields, as in Annotated[Floats, 'rows, n']."
+            )
+        yield argument
+
+
+class Kernel[Result]:
+    """A compiled entry point that takes a named tuple of sizes, then arrays and records of them.
+
+    Its annotations are its signature; see `records`. Callers give the arrays one by one, with a
+    record's in the order of its fields, since that is how a graph holds them.
+
+    One general build serves every size. A *fixed* build has the sizes as compile-time constants,
+    which unrolls its small loops; it takes some seconds to compile and is kept on disk.
+    """
+
+    def __init__(self, function: Callable[..., Result], words: str | None = None) -> None:
+        self.name, self.version, self.function = function.__name__, version(function), function
+        self.arguments: list[Array | Record] = (
+            list(_arguments(function))
+            if words is None
+            else [
+                Array("", {"f": "float64", "i": "int64"}[word[0]], ("",) * int(word[1]))
+                for word in words.split()
+            ]
+        )
+        arrays = [a for x in self.arguments for a in (x.fields if isinstance(x, Record) else [x])]
+        self.dtypes, self.ndims = [a.dtype for a in arrays], [len(a.axes) for a in arrays]
+        self._builds: dict[tuple[int, ...] | None, Dispatcher] = {}
+
+    def symbol(self, sizes: tuple[int, ...], fixed: bool = False) -> str:
+        """The name of one build."""
+        return "_".join([self.name, self.version, *map(str, sizes if fixed else ())])
+
+    def build(self, sizes: tuple[int, ...], fixed: bool = False) -> CompileResult:
+        """Return Numba's compile result, compiling or loading it on first use."""
+        key = sizes if fixed else None
+        if key not in self._builds:
+            constants = types.NamedTuple([types.literal(int(size)) for size in sizes], type(sizes))
+            first = constants if fixed else numba.typeof(sizes)
+            dispatcher = cached(self.function, self.symbol(sizes, fixed), **ENTRY)
+            with _uncollected():
+                dispatcher.compile((first, *map(numba_type, self.arguments)))
+            self._builds[key] = dispatcher
+        (result,) = self._builds[key].overloads.values()
+        return result
+
+    def group[T](self, arrays: Iterable[T], join: Callable[[Record, Iterator[T]], T]) -> list[T]:
+        """The arguments after the sizes, with each record made by `join` from its arrays."""
+        rest = iter(arrays)
+        return [
+            join(x, islice(rest, len(x.fields))) if isinstance(x, Record) else next(rest)
+            for x in self.arguments
+        ]
+
+    def _pack(self, arrays: Iterable[object]) -> list[object]:
+        return self.group(arrays, lambda record, fields: record.kind._make(fields))
+
+    def interpret(self, sizes: tuple[int, ...], arrays: list[np.ndarray], fixed: bool) -> Result:
+        """Run in the checked mode."""
+        views = [array.view() for array in arrays]
+        for view in views:
+            view.flags.writeable = False
+        sizes = type(sizes)(*map(Constant if fixed else int, sizes))  # type: ignore[arg-type]
+        with np.errstate(all="ignore"):
+            return cast(Result, interpreted(self.function)(sizes, *self._pack(views)))
+
+    def __call__(self, sizes: tuple[int, ...], *arrays: ArrayLike, fixed: bool = False) -> Result:
+        ready = [np.ascontiguousarray(a, t) for a, t in zip(arrays, self.dtypes, strict=True)]
+        if [array.ndim for array in ready] != self.ndims:
+            raise TypeError(f"{self.name} takes arrays with {self.ndims} axes")
+        if mode.CHECKED:
+            return self.interpret(sizes, ready, fixed)
+        try:
+            return self.build(sizes, fixed).entry_point(sizes, *self._pack(ready))
+        except SystemError as error:  # how Numba reports a Ctrl-C that it meets as it returns
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            if isinstance(cause, KeyboardInterrupt):
+                raise cause from None
+            raise
+
+
+def kernel(words: str) -> Callable[[Callable[..., object]], Kernel]:
+    """Decorate a function as a `Kernel` whose arrays have no declared shapes.
+
+    `words` has one for each: ``f`` or ``i`` for float64 or int64, then its number of axes.
+    """
+    return lambda function: Kernel(function, words)

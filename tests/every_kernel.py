@@ -1,0 +1,197 @@
+"""Small problems that between them reach every compiled function, each held to dense algebra.
+
+`test_modes` runs them in the checked mode, and some with stock Numba.
+"""
+
+from unittest.mock import patch
+
+import numpy as np
+import pymc as pm
+from oracle import (
+    as_draws,
+    as_point,
+    assert_close,
+    assert_draws_follow,
+    assert_gradient,
+    assert_matches_dense,
+    dense_fit,
+    driven_mean,
+    free,
+    random_case,
+    value_and_gradient,
+)
+from scipy import sparse, stats
+
+from pmde import ODE, D, Field, Grid, laplacian
+from pmde._ops.chain import Likelihood
+from pmde._ops.sparse import hartley, least_squares
+from pmde._processes import many_paths
+from pmde._solvers.sparse import symbolic
+from pmde._solvers.sparse.analysis import analyse
+
+T = np.cumsum(np.random.default_rng(0).exponential(0.3, 12))
+
+
+def assert_density(build, expected, point, compiled=False):
+    """The model that `build` makes of the variables has that density, and its gradient."""
+    point = as_point(**point)
+    with pm.Model() as model:
+        build(*free(point).values())
+    function = value_and_gradient(model, compiled)
+    assert_close(function(point)[0], expected)
+    assert_gradient(function, point)
+
+
+def systems():
+    for discrete in (False, True):
+        for start in ("stationary", "diffuse", "earlier"):
+            case = random_case(3, 3, discrete, start, rows=8)
+            process = case.process(m0=np.zeros(3), mean=0)
+            assert_matches_dense(process, case.t, case.y, case.coefficients["sigma"])
+
+
+def gradient(t=T, sigma=0.3, process=lambda a: ODE(D**2 + a * D + 2, 0.8), compiled=False):
+    expected = dense_fit(process(1.3), t, np.sin(t), sigma)[0]
+    assert_density(
+        lambda a: process(a).observe("y", t, np.sin(t), sigma), expected, {"a": 1.3}, compiled
+    )
+
+
+def long_records():
+    """Enough rows for a fixed build's table of steps, and for its filter to settle."""
+
+    def perform(op, node, inputs, outputs):
+        for cell, result in zip(outputs, op.kernel(op.sizes, *inputs, fixed=True), strict=True):
+            cell[0] = result
+
+    steps = np.random.default_rng(0).exponential(0.02, 100)
+    with patch.object(Likelihood, "perform", perform):
+        gradient(np.cumsum([*steps, 30, *[0.5] * 60]))
+
+
+def flat_directions():
+    gradient(process=lambda a: ODE(D * (D + a), 0.3) + ODE(D + 2 * a, 1))
+
+
+def exact_readings():
+    t, process = np.array([0, 1e-4, 1, 2, 3.5]), ODE((D + 1.3) ** 2, 1) + ODE(D + 1.3, 0.01)
+    with pm.Model() as model:
+        process.observe("y", t, np.sin(t), pm.Flat("sigma"))
+    density = value_and_gradient(model)(as_point(sigma=0))[0]
+    assert_close(density, dense_fit(process, t, np.sin(t), 0.0)[0])
+
+
+def inputs():
+    u, A, B = np.cos(3 * T), np.array([[0, 1], [-2, -1.3]]), np.array([[0], [2.0]])
+    mean = driven_mean(A, B, T, u[:, None], "linear", np.linalg.solve(-A, B @ u[:1]))[:, :1]
+    expected = dense_fit(ODE(D**2 + 1.3 * D + 2, 0.5), T, np.sin(T), 0.2, mean=mean)[0]
+
+    def build(a, gain):
+        process = ODE(D**2 + a * D + 2, 0.5, forcing=[gain], hold="linear")
+        process.observe("y", T, np.sin(T), 0.2, inputs=u)
+
+    assert_density(build, expected, {"a": 1.3, "gain": 2.0})
+
+
+def exact_paths():
+    posterior = ODE(D**2 + D + 2, 1).condition(T, np.sin(T), 0)
+    assert_close(posterior.sample(T, draws=2, random_seed=0), np.tile(np.sin(T), 2))
+
+
+def many_draws():
+    with pm.Model():
+        fit = ODE(D + pm.Flat("a"), 1).observe("y", T[:2], [1, -1], 0.3)
+    with patch.object(many_paths, "FROM_ROWS", 0):
+        paths = fit.sample([0.1, 1], as_draws(200, a=1.3), random_seed=0)
+    _, mean, covariance = dense_fit(ODE(D + 1.3, 1), T[:2], [1, -1], 0.3, at=[0.1, 1])
+    assert_draws_follow(paths, mean[2:], covariance[2:, 2:])
+
+
+def latent_paths():
+    with pm.Model() as model:
+        a = pm.Flat("a")
+        pm.Normal("y", ODE(D**2 + a * D + 2, 1).prior("f", T), observed=np.sin(T))
+    rng = np.random.default_rng(0)
+    point = {name: 1 + 0.1 * rng.normal(size=x.shape) for name, x in model.initial_point().items()}
+    assert_gradient(value_and_gradient(model), point)
+
+
+def likelihood():
+    """Laplace's method is exact for a Gaussian likelihood."""
+    expected = dense_fit(ODE(D * (D + 1.3), 1), T, np.sin(T), 0.3)[0]
+
+    def build(a):
+        process = ODE(D * (D + a), 1)
+        process.observe("y", T, np.sin(T), likelihood=lambda f: pm.Normal.dist(f, 0.3))
+
+    assert_density(build, expected, {"a": 1.3})
+
+
+def covariances(prior=lambda a: ODE(D**2 + a * D + 2, 1)):
+    K = prior(1.3).kernel(T) + 0.09 * np.eye(len(T))
+
+    def build(a):
+        gp = pm.gp.Marginal(cov_func=prior(a).cov_func())
+        gp.marginal_likelihood("y", T[:, None], np.sin(T), 0.3, jitter=0)
+
+    assert_density(build, stats.multivariate_normal(cov=K).logpdf(np.sin(T)), {"a": 1.3})
+
+
+def field_covariances():
+    covariances(lambda a: Field(a - laplacian, Grid({"x": np.linspace(0, T[-1], 9)})))
+
+
+def sparse_rows(widest):
+    """Weights of both signs, loads, dense rows and draws."""
+    rng, n = np.random.default_rng(0), 42
+    line = [sparse.diags_array([1.0, 1.0], offsets=[0, 1], shape=(m - 1, m)) for m in (6, 7)]
+    pattern = [sparse.kron(line[0], np.eye(7)), sparse.kron(np.eye(6), line[1]), np.eye(n)]
+    S = sparse.csr_array(np.vstack([sparse.csr_array(x).toarray() for x in pattern]))
+    S.data = rng.uniform(0.5, 1, S.nnz)
+    weights, B = np.ones(S.shape[0]), rng.normal(size=(2, S.shape[0]))
+    weights[3], tau = -0.1, np.array([0.5, 2])
+    loads, G, g = (rng.normal(size=(2, k)) for k in (n, n, 2))
+    plan, options = analyse(S, widest, 1e9), {"weights": weights, "normals": np.eye(n + 2)}
+    found = least_squares(plan, S.data, B, t=S.data, dense=(G, tau, g), loads=loads, **options)
+    assert bool(plan[0].band) == bool(widest)
+    A, C = S.toarray(), S.tocsc()
+    links = symbolic.count_links(plan[0], S.indptr, S.indices, C.indptr, C.indices)
+    assert links == np.count_nonzero(A.T @ A)
+    Z = np.linalg.inv(A.T * weights @ A + G.T / tau @ G)
+    assert_close(found.x, (B * weights @ A + loads + g / tau @ G) @ Z)
+    assert_close(found.report[0], np.log(tau).sum() - np.linalg.slogdet(Z)[1])
+    assert_close(found.TZ, (A @ Z)[S.nonzero()])
+    assert_close(found.draws.T @ found.draws, Z)
+
+
+def supernodal():
+    sparse_rows(0)
+
+
+def banded():
+    sparse_rows(20)
+
+
+def transform():
+    x = np.random.default_rng(0).normal(size=(2, 101, 3))
+    F = np.fft.fftn(x, norm="ortho").ravel()
+    assert_close(hartley(x.shape, x.ravel()), F.real - F.imag)
+
+
+CASES = [
+    systems,
+    gradient,
+    long_records,
+    flat_directions,
+    inputs,
+    exact_readings,
+    exact_paths,
+    many_draws,
+    latent_paths,
+    likelihood,
+    covariances,
+    field_covariances,
+    supernodal,
+    banded,
+    transform,
+]
