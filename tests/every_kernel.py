@@ -3,6 +3,7 @@
 `test_modes` runs them in the checked mode, and some with stock Numba.
 """
 
+import gc
 from unittest.mock import patch
 
 import numpy as np
@@ -30,6 +31,10 @@ from pmde._solvers.sparse import symbolic
 from pmde._solvers.sparse.analysis import analyse
 
 T = np.cumsum(np.random.default_rng(0).exponential(0.3, 12))
+
+
+def instances(kind):
+    return [x for x in gc.get_objects() if type(x) is kind]
 
 
 def assert_density(build, expected, point, compiled=False):
@@ -127,6 +132,24 @@ def likelihood():
     assert_density(build, expected, {"a": 1.3})
 
 
+def likelihood_paths():
+    process = ODE(D + 1.3, 1)
+    fit = process.condition(T[:2], [1, -1], likelihood=lambda f: pm.Normal.dist(f, 0.3))
+    _, mean, covariance = dense_fit(process, T[:2], [1, -1], 0.3, at=[0.1, 1])
+    assert_draws_follow(
+        fit.sample([0.1, 1], draws=200, random_seed=0), mean[2:], covariance[2:, 2:]
+    )
+
+
+def times_as_data():
+    t = T[::-1]
+
+    def build(a):
+        ODE(D + a, 1).observe("y", pm.Data("t", t), np.sin(t), 0.3)
+
+    assert_density(build, dense_fit(ODE(D + 1.3, 1), t, np.sin(t), 0.3)[0], {"a": 1.3})
+
+
 def covariances(prior=lambda a: ODE(D**2 + a * D + 2, 1)):
     K = prior(1.3).kernel(T) + 0.09 * np.eye(len(T))
 
@@ -189,6 +212,8 @@ CASES = [
     many_draws,
     latent_paths,
     likelihood,
+    likelihood_paths,
+    times_as_data,
     covariances,
     field_covariances,
     supernodal,

@@ -28,15 +28,14 @@ print(probe(Size(1, 1), [1.0])[0][0], pytensor.function([x], Probe(Size(1, 1))(x
 OUTER = """
 from typing import Annotated
 import numpy as np
-from pmde._solvers.jit import Kernel
-from pmde._solvers.records import Floats
+from pmde._jit import Floats, Kernel
 from pmde._solvers.probe.inner import factor
 
 @Kernel
 def probe(size, x: Annotated[Floats, "1"]):
     return (np.full(1, factor() * x[0]),)
 """
-INNER = "from pmde._solvers.jit import inner\n\n@inner\ndef factor():\n    return {}\n"
+INNER = "from pmde._jit import inner\n\n@inner\ndef factor():\n    return {}\n"
 
 
 @pytest.mark.slow
@@ -81,8 +80,7 @@ print(*(probe(Sizes(int(n)), [1.0], fixed=True)[0][0] for n in sys.argv[1:]))
 RACED = """
 from typing import Annotated, NamedTuple
 import numpy as np
-from pmde._solvers.jit import Kernel
-from pmde._solvers.records import Floats
+from pmde._jit import Floats, Kernel
 
 class Sizes(NamedTuple):
     n: int

@@ -6,21 +6,20 @@ import subprocess
 import sys
 from enum import auto
 from pathlib import Path
+from sys import monitoring
 from types import SimpleNamespace
 from typing import Annotated, NamedTuple
 
 import numba
 import numpy as np
 import pytest
-from every_kernel import CASES
-from numba.extending import is_jitted
+from every_kernel import CASES, instances
+from numba.core.registry import CPUDispatcher
 
 import pmde
-from pmde._solvers import checked, mode
-from pmde._solvers.jit import Kernel, inner
+from pmde._jit import Floats, Ints, Kernel, Workspace, checked, inner, mode
+from pmde._jit.small import add, assign, clear, local, multiply, natural, view, window
 from pmde._solvers.newton import search
-from pmde._solvers.records import Floats, Ints, Workspace
-from pmde._solvers.small import add, assign, clear, local, multiply, natural, view, window
 from pmde._solvers.sparse import analysis, blas
 
 
@@ -32,26 +31,28 @@ def _checked(monkeypatch):
 
 
 @pytest.mark.usefixtures("_checked")
-@pytest.mark.parametrize("case", CASES)
-def test_the_checked_mode_finds_no_fault(case):
-    case()
-
-
-@pytest.mark.usefixtures("_checked")
-def test_the_cases_reach_every_compiled_function():
-    modules = [x for name, x in sys.modules.items() if name.startswith("pmde._solvers.")]
-    found = [x for module in modules for x in vars(module).values()]
-    functions = [x.py_func for x in found if is_jitted(x)]
-    functions += [x.function for x in found if isinstance(x, Kernel)]
-    unreached, previous = {x.__code__ for x in functions}, sys.getprofile()
+def test_every_compiled_function_runs_without_fault_in_the_checked_mode():
+    functions = [x.py_func for x in instances(CPUDispatcher)]
+    functions += [x.function for x in instances(Kernel)]
+    unreached = {x.__code__ for x in functions if x.__module__.startswith("pmde._solvers.")}
     assert len(unreached) > 50
-    sys.setprofile(lambda frame, *_: unreached.discard(frame.f_code))
+
+    def reach(code, _):
+        unreached.remove(code)
+        return monitoring.DISABLE
+
+    tool, start = monitoring.PROFILER_ID, monitoring.events.PY_START
+    monitoring.use_tool_id(tool, "reach")
+    monitoring.register_callback(tool, start, reach)
+    for code in unreached:
+        monitoring.set_local_events(tool, code, start)
     try:
         for case in CASES:
             case()
     finally:
-        sys.setprofile(previous)
-    assert not unreached, "Add a case to every_kernel.py"
+        monitoring.register_callback(tool, start, None)
+        monitoring.free_tool_id(tool)
+    assert not sorted(code.co_name for code in unreached), "Add a case to every_kernel.py"
 
 
 class Sizes(NamedTuple):

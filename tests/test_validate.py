@@ -23,8 +23,8 @@ from pmde import (
     validate,
 )
 from pmde._analysis import twins
+from pmde._jit import Kernel
 from pmde._processes.draws import Draws
-from pmde._solvers.jit import Kernel
 
 rng = np.random.default_rng(0)
 T = np.append(np.sort(rng.uniform(0, 8, 19)), 8.0)

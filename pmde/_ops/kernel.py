@@ -18,9 +18,9 @@ from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Op, Variable
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-from pmde._solvers import mode
-from pmde._solvers.jit import Kernel, fingerprint
-from pmde._solvers.records import Record, numba_type
+from pmde._jit import Kernel, mode
+from pmde._jit.cache import fingerprint
+from pmde._jit.records import Record, numba_type
 
 
 def link(kernel: Kernel, sizes: tuple[int, ...], fixed: bool = False) -> Dispatcher:

@@ -16,7 +16,7 @@ from pytensor.link.numba.dispatch.basic import (
     register_funcify_and_cache_key,
 )
 
-from pmde._solvers.jit import fingerprint
+from pmde._jit.cache import fingerprint
 from pmde._solvers.newton import search
 
 #: A graph's own inputs, and its outputs.

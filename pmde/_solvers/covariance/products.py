@@ -8,9 +8,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._solvers.interrupts import interrupted
-from pmde._solvers.jit import Kernel, inner
-from pmde._solvers.records import Floats, Ints
+from pmde._jit import Floats, Ints, Kernel, inner
+from pmde._jit.interrupts import interrupted
 
 
 class Unsized(NamedTuple):

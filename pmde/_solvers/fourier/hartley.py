@@ -4,8 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._solvers.jit import Kernel, allocating
-from pmde._solvers.records import Floats
+from pmde._jit import Floats, Kernel, allocating
 
 LARGE_PRIME = 100  # from here, Bluestein's transforms of a power of two cost less than p passes
 

@@ -10,8 +10,7 @@ from typing import Annotated
 
 import numpy as np
 
-from pmde._solvers.jit import helper
-from pmde._solvers.records import Floats
+from pmde._jit import Floats, helper
 
 # What the search reports.
 FOUND, IMPOSSIBLE, SINGULAR, LOST = range(4)

@@ -8,9 +8,8 @@ from typing import Annotated
 
 import numpy as np
 
-from pmde._solvers.interrupts import interrupted
-from pmde._solvers.jit import allocating, inline, inner
-from pmde._solvers.records import Floats
+from pmde._jit import Floats, allocating, inline, inner
+from pmde._jit.interrupts import interrupted
 from pmde._solvers.sparse.symbolic import Plan
 
 

@@ -13,7 +13,7 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.typing import Signature
 from numba.extending import get_cython_function_address, intrinsic
 
-from pmde._solvers.checked import twin
+from pmde._jit.checked import checked_as
 
 LARGEST = 2**31 - 1  # sizes are passed as 32-bit integers
 
@@ -76,7 +76,7 @@ def _routine(name: str, flags: str, parameters: str, *, lapack: bool = False) ->
         builder.call(function, pointers)
         return builder.load(info)
 
-    return twin(python)(intrinsic(lambda _, arguments: (types.int32(arguments), generate)))
+    return checked_as(python)(intrinsic(lambda _, arguments: (types.int32(arguments), generate)))
 
 
 potrf = _routine("dpotrf", "L", "n A:n,n ldA", lapack=True)

@@ -9,9 +9,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._solvers.interrupts import interrupted
-from pmde._solvers.jit import Kernel, allocating, inner
-from pmde._solvers.records import Floats
+from pmde._jit import Floats, Kernel, allocating, inner
+from pmde._jit.interrupts import interrupted
 from pmde._solvers.sparse import banded, blas, supernodal
 from pmde._solvers.sparse.symbolic import PANEL, STACK, Plan, Size
 

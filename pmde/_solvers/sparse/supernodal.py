@@ -9,9 +9,8 @@ from typing import Annotated
 
 import numpy as np
 
-from pmde._solvers.interrupts import interrupted
-from pmde._solvers.jit import allocating, inline, inner
-from pmde._solvers.records import Floats, Ints
+from pmde._jit import Floats, Ints, allocating, inline, inner
+from pmde._jit.interrupts import interrupted
 from pmde._solvers.sparse import blas
 from pmde._solvers.sparse.symbolic import FIRST, PANEL, PARENT, ROWS, STACK, Plan
 

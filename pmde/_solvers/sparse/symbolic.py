@@ -7,8 +7,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._solvers.jit import Kernel, allocating
-from pmde._solvers.records import Ints
+from pmde._jit import Ints, Kernel, allocating
 
 # The columns of the table of supernodes. Its last row holds the ends.
 FIRST, ROWS, PANEL, PARENT, STACK = range(5)

@@ -22,7 +22,7 @@ from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering, NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 
-from pmde._solvers.records import is_fixed
+from pmde._jit.records import is_fixed
 
 ROUTINE = "pmde.routine"  # begins the name of each of `emit`'s routines
 

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 import numba
 from numba.core.dispatcher import Dispatcher
 
-from pmde._solvers import mode
+from pmde._jit import mode
 
 
 @cache

@@ -14,11 +14,11 @@ from numba.core.compiler import CompileResult
 from numba.core.dispatcher import Dispatcher
 from numpy.typing import ArrayLike
 
-from pmde._solvers import mode
-from pmde._solvers.cache import cached, version
-from pmde._solvers.checked import Constant, interpreted
-from pmde._solvers.options import ENTRY
-from pmde._solvers.records import Array, Record, declared, numba_type
+from pmde._jit import mode
+from pmde._jit.cache import cached, version
+from pmde._jit.checked import Constant, interpreted
+from pmde._jit.options import ENTRY
+from pmde._jit.records import Array, Record, declared, numba_type
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The checked mode: compiled functions run as the Python that they are written in.
 
-NumPy then checks every index. Each intrinsic has a Python *twin* that checks its own operands,
+NumPy then checks every index. Each intrinsic has a Python stand-in that checks its own operands,
 declared shapes are enforced, and uninitialised memory is NaN. Nothing is compiled, and a debugger
 can step through a kernel.
 """
@@ -16,9 +16,9 @@ from numba import types
 from numba.extending import is_jitted
 from numpy.typing import DTypeLike
 
-from pmde._solvers.records import check_shapes, declared
+from pmde._jit.records import check_shapes, declared
 
-_twins: dict[int, Callable[..., object]] = {}
+_stand_ins: dict[int, Callable[..., object]] = {}
 _namespaces: dict[int, dict[str, object]] = {}
 
 
@@ -26,11 +26,11 @@ class Constant(int):
     """One of the sizes of a fixed build."""
 
 
-def twin[F](python: Callable[..., object]) -> Callable[[F], F]:
+def checked_as[F](python: Callable[..., object]) -> Callable[[F], F]:
     """Give an intrinsic the function that stands in for it."""
 
     def register(intrinsic: F) -> F:
-        _twins[id(intrinsic)] = python
+        _stand_ins[id(intrinsic)] = python
         return intrinsic
 
     return register
@@ -55,7 +55,7 @@ def _stand_in(value: object) -> object:
         return lambda *_: 0
     if is_jitted(value):
         return interpreted(cast(Callable[..., object], value))
-    return _twins.get(id(value), value)
+    return _stand_ins.get(id(value), value)
 
 
 def _namespace(names: dict[str, object]) -> dict[str, object]:

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.core.typing import Signature
 
-from pmde._solvers import mode
+from pmde._jit import mode
 
 INDEX = ir.IntType(64)
 REAL = ir.DoubleType()
@@ -113,7 +113,7 @@ def routine(kinds: tuple[types.Type, ...], body: Callable[..., None]) -> Typed:
         parameters = tuple(tuple(value.type for value in group) for group in groups)
         callee, name = _Routine(body, parameters), "pmde" + body.__name__
         if mode.CUSTOM:
-            from pmde._solvers import compiler
+            from pmde._jit import compiler
 
             library = compiler.routine(context.codegen(), callee, name)
             context.add_linking_libs([library])

@@ -2,7 +2,7 @@
 
 from numba import types
 
-from pmde._solvers.jit import apart, inline
+from pmde._jit.decorators import apart, inline
 
 PERIOD = 2**28  # operations between two looks: a fraction of a second
 

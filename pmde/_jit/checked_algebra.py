@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from pmde._solvers.checked import Constant
-from pmde._solvers.records import Floats, Workspace
+from pmde._jit.checked import Constant
+from pmde._jit.records import Floats, Workspace
 
 
 class Sizes(Protocol):
