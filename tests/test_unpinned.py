@@ -9,8 +9,8 @@ from scipy import linalg
 
 from pmde import ODE, SDE, D, Start, StateSpace, validate
 from pmde._analysis import twins
+from pmde._jit import Kernel
 from pmde._processes.draws import Draws
-from pmde._solvers.jit import Kernel
 
 T = np.arange(12.0)
 Y = np.sin(T)

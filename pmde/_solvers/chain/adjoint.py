@@ -7,15 +7,15 @@ posterior of the flat directions.
 
 import numpy as np
 
+from pmde._jit import apart, inline
+from pmde._jit.small import add, add_product, assign, clear, local, multiply, natural, view
+from pmde._jit.small import window as at
 from pmde._solvers.chain.anchors import Anchors, look_up_reverse
 from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.record import Record, carry, has_settled, mirror, start_reverse
 from pmde._solvers.chain.settled import coast_back, is_plain
 from pmde._solvers.chain.system import Layout, Shape, drive, extent
 from pmde._solvers.chain.taylor import Stepper
-from pmde._solvers.jit import apart, inline
-from pmde._solvers.small import add, add_product, assign, clear, local, multiply, natural, view
-from pmde._solvers.small import window as at
 
 
 @inline

@@ -13,6 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmde._jit import allocating, apart, inline, only_if
+from pmde._jit.series import spread_series, sum_series
+from pmde._jit.small import (
+    add,
+    add_product,
+    assign,
+    clear,
+    local,
+    multiply,
+    view,
+)
+from pmde._jit.small import window as at
 from pmde._solvers.chain.steps import (
     advance,
     discretise,
@@ -23,18 +35,6 @@ from pmde._solvers.chain.steps import (
 )
 from pmde._solvers.chain.system import KIND, OK, STEP, WHITE, ZERO, Shape, extent
 from pmde._solvers.chain.taylor import Stepper, Survey
-from pmde._solvers.jit import allocating, apart, inline, only_if
-from pmde._solvers.series import spread_series, sum_series
-from pmde._solvers.small import (
-    add,
-    add_product,
-    assign,
-    clear,
-    local,
-    multiply,
-    view,
-)
-from pmde._solvers.small import window as at
 
 # The anchors in a base step. A coarse table is cheaper to fill, and a fine one to read.
 FINE, COARSE = 16.0, 2.0

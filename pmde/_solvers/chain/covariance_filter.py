@@ -2,6 +2,19 @@
 
 import numpy as np
 
+from pmde._jit import apart, inline
+from pmde._jit.small import (
+    add,
+    add_product,
+    assign,
+    clear,
+    local,
+    multiply,
+    natural,
+    rescale,
+    view,
+)
+from pmde._jit.small import window as at
 from pmde._solvers.chain.anchors import Anchors, look_up
 from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.record import (
@@ -16,19 +29,6 @@ from pmde._solvers.chain.record import (
 from pmde._solvers.chain.settled import coast, is_plain
 from pmde._solvers.chain.system import IMPRECISE, INTERRUPTED, OK, Layout, Shape, extent
 from pmde._solvers.chain.taylor import Stepper
-from pmde._solvers.jit import apart, inline
-from pmde._solvers.small import (
-    add,
-    add_product,
-    assign,
-    clear,
-    local,
-    multiply,
-    natural,
-    rescale,
-    view,
-)
-from pmde._solvers.small import window as at
 
 # A variance this far below its earlier size is a difference with only nine digits left.
 SHRINKAGE = 1e-7

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from pmde._jit import apart, inline
+from pmde._jit.small import assign, clear, local, multiply, natural, view
 from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.observability import is_pinned
 from pmde._solvers.chain.record import Record
 from pmde._solvers.chain.system import OK, OVERFLOW, UNPINNED, Layout, Shape
 from pmde._solvers.chain.taylor import Stepper
-from pmde._solvers.jit import apart, inline
-from pmde._solvers.small import assign, clear, local, multiply, natural, view
 
 # A flat direction is unseen if less than this share of its information is its own.
 UNSEEN = 1e-22

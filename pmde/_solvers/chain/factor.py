@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from pmde._solvers.jit import inline, inner
-from pmde._solvers.small import clear
+from pmde._jit import inline, inner
+from pmde._jit.small import clear
 
 # What is left of a variance after elimination is rounding error below this share of it.
 RANK = 1e-14

@@ -4,9 +4,9 @@ A long loop asks `is_interrupted` at each turn, and leaves if so. Its kernel ask
 at the end and reports a failure, so that no part of a result is ever taken for the whole.
 """
 
+from pmde._jit import inline, inner, only_if
+from pmde._jit.interrupts import PERIOD, interrupted
 from pmde._solvers.chain.system import Shape
-from pmde._solvers.interrupts import PERIOD, interrupted
-from pmde._solvers.jit import inline, inner, only_if
 
 MOST_TURNS = 256  # of a loop that is not over rows
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pmde._jit import allocating, kernel, only_if
 from pmde._solvers.chain.adjoint import adjoint
 from pmde._solvers.chain.anchors import new_anchors, tabulate, tabulate_reverse
 from pmde._solvers.chain.covariance_filter import covariance_filter
@@ -23,7 +24,6 @@ from pmde._solvers.chain.system import (
     unpack,
 )
 from pmde._solvers.chain.taylor import Stepper, expand, expand_reverse, new_stepper, survey
-from pmde._solvers.jit import allocating, kernel, only_if
 
 
 # A fixed build leaves this rare case to the general one.

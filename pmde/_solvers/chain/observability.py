@@ -7,12 +7,12 @@ depends on the units of time, of the states or of the outputs.
 
 import numpy as np
 
+from pmde._jit import apart, inner
+from pmde._jit.small import assign, clear, local, multiply, view
+from pmde._jit.small import window as at
 from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.system import FIRST, FLAT, STEP, Shape
 from pmde._solvers.chain.taylor import fastest_rate
-from pmde._solvers.jit import apart, inner
-from pmde._solvers.small import assign, clear, local, multiply, view
-from pmde._solvers.small import window as at
 
 SLIVER = 1e-11  # a response below this share of its terms has at most five digits
 DRIFT = 1e-14  # what rounding can add to that share in each time constant

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from pmde._jit import inner, kernel
 from pmde._solvers.chain.system import LONGEST_STEP, STEP, Shape, check_stored
-from pmde._solvers.jit import inner, kernel
 
 
 @inner

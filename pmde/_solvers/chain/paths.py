@@ -6,6 +6,9 @@ L's diagonal there, so that its entry of z is the state itself.
 
 import numpy as np
 
+from pmde._jit import allocating, inner, kernel
+from pmde._jit.small import add, add_product, assign, clear, local, multiply, view
+from pmde._jit.small import window as at
 from pmde._solvers.chain.factor import cholesky, cholesky_reverse
 from pmde._solvers.chain.interrupts import is_interrupted, was_interrupted
 from pmde._solvers.chain.record import start_covariance, start_reverse
@@ -26,9 +29,6 @@ from pmde._solvers.chain.system import (
     unpack,
 )
 from pmde._solvers.chain.taylor import Stepper, expand, expand_reverse, new_stepper
-from pmde._solvers.jit import allocating, inner, kernel
-from pmde._solvers.small import add, add_product, assign, clear, local, multiply, view
-from pmde._solvers.small import window as at
 
 
 @allocating

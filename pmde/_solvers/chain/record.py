@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
+from pmde._jit import allocating, inline, inner
+from pmde._jit.small import add_product, assign, clear, local, multiply, view
+from pmde._jit.small import window as at
 from pmde._solvers.chain.steps import discretise
 from pmde._solvers.chain.system import FLAT, OK, STEP, Layout, Shape, drive, extent
 from pmde._solvers.chain.taylor import Stepper
-from pmde._solvers.jit import allocating, inline, inner
-from pmde._solvers.small import add_product, assign, clear, local, multiply, view
-from pmde._solvers.small import window as at
 
 _LINUX = sys.platform == "linux"
 _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))

@@ -8,6 +8,9 @@ gives each row of [r | S] wherever that is the more precise.
 
 import numpy as np
 
+from pmde._jit import inner
+from pmde._jit.small import add, add_product, assign, clear, local, multiply, view
+from pmde._jit.small import window as at
 from pmde._solvers.chain.factor import back_substitute, choose_rows, triangulate
 from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.record import Record, start_reverse
@@ -15,9 +18,6 @@ from pmde._solvers.chain.root_filter import trail_columns
 from pmde._solvers.chain.steps import discretise, discretise_reverse
 from pmde._solvers.chain.system import Layout, Shape, drive, extent
 from pmde._solvers.chain.taylor import Stepper
-from pmde._solvers.jit import inner
-from pmde._solvers.small import add, add_product, assign, clear, local, multiply, view
-from pmde._solvers.small import window as at
 
 
 @inner

@@ -12,15 +12,15 @@ along. The recorded means hold the rest, and at a unit's last row the whole.
 
 import numpy as np
 
+from pmde._jit import inline, inner
+from pmde._jit.small import add, add_product, assign, clear, local, multiply, view
+from pmde._jit.small import window as at
 from pmde._solvers.chain.factor import cholesky, rotate, triangulate
 from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.record import Record, begin, carry, predict_mean, residual
 from pmde._solvers.chain.steps import discretise
 from pmde._solvers.chain.system import CONTRADICTION, INTERRUPTED, OK, OVERFLOW, Layout, Shape
 from pmde._solvers.chain.taylor import Stepper
-from pmde._solvers.jit import inline, inner
-from pmde._solvers.small import add, add_product, assign, clear, local, multiply, view
-from pmde._solvers.small import window as at
 
 ROUNDING = 1e-14  # a standard deviation that falls to this share of its size is zero
 AGREEMENT = 1e-9  # the share of the largest reading within which exact readings agree

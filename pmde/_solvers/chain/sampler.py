@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmde._jit import apart, kernel
+from pmde._jit.small import add, add_product, assign, clear, local, multiply, natural, view
+from pmde._jit.small import window as at
 from pmde._solvers.chain.covariance_filter import observe, propagate
 from pmde._solvers.chain.factor import cholesky
 from pmde._solvers.chain.interrupts import was_interrupted
@@ -15,9 +18,6 @@ from pmde._solvers.chain.record import mirror, predict_mean, residual, start_cov
 from pmde._solvers.chain.steps import discretise
 from pmde._solvers.chain.system import IMPRECISE, INTERRUPTED, OK, Layout, Shape, extent, unpack
 from pmde._solvers.chain.taylor import Stepper, expand, new_stepper
-from pmde._solvers.jit import apart, kernel
-from pmde._solvers.small import add, add_product, assign, clear, local, multiply, natural, view
-from pmde._solvers.small import window as at
 
 
 class Pass(NamedTuple):

@@ -7,11 +7,11 @@ length of the chain of operations from one row to the next.
 
 import numpy as np
 
+from pmde._jit import inline, only_if
+from pmde._jit.small import add, add_product, assign, local, multiply, natural, view
+from pmde._jit.small import window as at
 from pmde._solvers.chain.record import Record
 from pmde._solvers.chain.system import Layout, Shape, extent
-from pmde._solvers.jit import inline, only_if
-from pmde._solvers.small import add, add_product, assign, local, multiply, natural, view
-from pmde._solvers.small import window as at
 
 
 @only_if(fixed=True, otherwise=False)

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmde._jit import apart, inline, inner, kernel
+from pmde._jit.small import add, add_product, assign, clear, local, multiply, rescale, view
+from pmde._jit.small import window as at
 from pmde._solvers.chain.factor import back_substitute, cholesky, choose_rows
 from pmde._solvers.chain.interrupts import is_interrupted, was_interrupted
 from pmde._solvers.chain.observability import is_pinned
 from pmde._solvers.chain.system import FIRST, FLAT, Shape, collect, theta_columns, unpack
-from pmde._solvers.jit import apart, inline, inner, kernel
-from pmde._solvers.small import add, add_product, assign, clear, local, multiply, rescale, view
-from pmde._solvers.small import window as at
 
 SINGULAR = 1e-13  # a pivot below this share of its terms is rounding error
 CONFOUNDED = 1e12  # variances inflated this much by their correlations have four digits left

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from pmde._jit import inner, kernel
+from pmde._jit.small import add_product, assign, clear, local, multiply, view
+from pmde._jit.small import window as at
 from pmde._solvers.chain.evidence import evidence
 from pmde._solvers.chain.factor import triangulate
 from pmde._solvers.chain.interrupts import is_interrupted, was_interrupted
@@ -18,9 +21,6 @@ from pmde._solvers.chain.system import (
     unpack,
 )
 from pmde._solvers.chain.taylor import expand, new_stepper
-from pmde._solvers.jit import inner, kernel
-from pmde._solvers.small import add_product, assign, clear, local, multiply, view
-from pmde._solvers.small import window as at
 
 
 @inner

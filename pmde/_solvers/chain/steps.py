@@ -7,6 +7,19 @@ keep their accuracy. A stationary start is a step of infinite length.
 
 import numpy as np
 
+from pmde._jit import apart, inline
+from pmde._jit.series import spread_series, sum_series
+from pmde._jit.small import (
+    add,
+    add_product,
+    assign,
+    clear,
+    local,
+    multiply,
+    rescale,
+    view,
+)
+from pmde._jit.small import window as at
 from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.system import (
     CANCELLED,
@@ -25,19 +38,6 @@ from pmde._solvers.chain.system import (
     extent,
 )
 from pmde._solvers.chain.taylor import LEVELS, Stepper, terms
-from pmde._solvers.jit import apart, inline
-from pmde._solvers.series import spread_series, sum_series
-from pmde._solvers.small import (
-    add,
-    add_product,
-    assign,
-    clear,
-    local,
-    multiply,
-    rescale,
-    view,
-)
-from pmde._solvers.small import window as at
 
 # A mode that outlives this many doublings is 1e14 times slower than the fastest, and rounding
 # can no longer tell it from an undamped one.

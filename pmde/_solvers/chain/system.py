@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmde._solvers.jit import inline, inner
-from pmde._solvers.small import clear, view
+from pmde._jit import inline, inner
+from pmde._jit.small import clear, view
 
 # How inputs act. STEP is discrete time.
 ZERO, LINEAR, IMPULSE, STEP = range(4)

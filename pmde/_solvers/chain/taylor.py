@@ -8,6 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmde._jit import allocating, apart, inline, inner, only_if
+from pmde._jit.small import (
+    add,
+    add_product,
+    assign,
+    clear,
+    local,
+    multiply,
+    natural,
+    rescale,
+    view,
+)
+from pmde._jit.small import window as at
 from pmde._solvers.chain.interrupts import is_interrupted
 from pmde._solvers.chain.system import (
     IMPULSE,
@@ -20,19 +33,6 @@ from pmde._solvers.chain.system import (
     extent,
     theta_columns,
 )
-from pmde._solvers.jit import allocating, apart, inline, inner, only_if
-from pmde._solvers.small import (
-    add,
-    add_product,
-    assign,
-    clear,
-    local,
-    multiply,
-    natural,
-    rescale,
-    view,
-)
-from pmde._solvers.small import window as at
 
 LEVELS = 128  # the most compositions in one step
 MOST_ORDER = 64  # the longest chain of states whose smallest entries the series reaches
