@@ -15,7 +15,7 @@ from scipy import stats
 from pmde import GMRF, ODE, D, Field, Graph, Grid, Operator, gradient, laplacian
 from pmde._inputs.arrays import INTERPRETED
 
-GRID = Grid({"x": np.arange(4.0), "y": np.arange(3.0)})
+GRID = Grid({"x": np.arange(4.0), "y": np.arange(3.0)}, "periodic")
 PATH = Graph.from_edges([0, 1, 2], [1, 2, 3])
 T, Y = np.arange(4.0), np.array([1.0, 0, 3, 2])
 X = np.array([[0.0, 0], [1, 2], [3, 1], [2, 0]])

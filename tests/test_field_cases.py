@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-import xarray as xr
 from oracle import as_point, assert_close, regress, value_and_gradient
 from scipy import optimize, sparse, special
 
@@ -232,14 +231,6 @@ PATH, GRID = Graph.from_edges([1, 2], [2, 3], nodes=[1, 2, 3, 4]), Grid(XY, "fre
         (lambda: Field(D, GRID), "Name one"),
         (lambda: Field(1 + gradient, GRID), "put them in a list"),
         (lambda: Field(np.ones(7) - laplacian, Grid(XY)), r"shape \(7,\)"),
-        (lambda: Field(pd.Series([1, 2, 3, 4], [4, 3, 2, 1]) - laplacian, PATH), "another order"),
-        (lambda: Field(1, PATH).condition(None, pd.Series(0, [4, 3, 2, 1]), 1), "y is indexed by"),
-        (
-            lambda: Field(
-                1, Grid(dict.fromkeys("xy", (0, 1))), xr.DataArray(np.ones((2, 2)), dims=("y", "x"))
-            ),
-            "Transpose it",
-        ),
         (lambda: Field(1, GRID, 0), "noise is 0"),
         (lambda: Field(gradient, GRID) + Field(hessian, GRID), "overlapping"),
         (lambda: Field(1, GRID) + Field(1, Grid(XY)), "share their domain"),

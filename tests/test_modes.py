@@ -34,7 +34,7 @@ def _checked(monkeypatch):
 def test_every_compiled_function_runs_without_fault_in_the_checked_mode():
     functions = [x.py_func for x in instances(CPUDispatcher)]
     functions += [x.function for x in instances(Kernel)]
-    unreached = {x.__code__ for x in functions if x.__module__.startswith("pmde._solvers.")}
+    unreached = {x.__code__ for x in functions if str(x.__module__).startswith("pmde._solvers.")}
     assert len(unreached) > 50
 
     def reach(code, _):

@@ -137,7 +137,7 @@ def test_ways_to_match_units(way):
         (lambda u: (pd.Series(RATES[u], NAMES[u]), NAMES[u], None), "repeats labels"),
         (lambda u: (RATES * [1, -1, 1], NAMES[u], "fruit"), "not stable for unit 'apple'"),
         (
-            lambda u: (pm.HalfNormal("r", dims="fruit"), pd.Categorical(NAMES[u]), None),
+            lambda u: (pm.HalfNormal("r", shape=3), pd.Categorical(NAMES[u]), None),
             "either way",
         ),
     ],

@@ -95,16 +95,11 @@ class Folder:
 
     def save(self, label: Any, fit: xr.DataTree) -> None:
         """Store a fit, whole or not at all."""
-        checksums = {
-            node.path: {
-                name: {"fletcher32": True}
-                for name, x in node.data_vars.items()
-                if x.dtype.kind in "fiub" and x.ndim and x.size
-            }
-            for node in fit.subtree
-        }
-        write = partial(fit.to_netcdf, engine="h5netcdf", encoding=checksums)
-        self._write(self._file(label), write)
+        fit = fit.copy()
+        for x in (x for node in fit.subtree for x in node.variables.values()):
+            if x.dtype.kind in "fiub" and x.ndim and x.size:
+                x.encoding = {"fletcher32": True}  # a checksum, so that damage is noticed
+        self._write(self._file(label), partial(fit.to_netcdf, engine="h5netcdf"))
 
     def _file(self, label: Any) -> Path:
         return self.path / f"fit-{key_of(label)}.nc"

@@ -97,12 +97,13 @@ class Grid:
     """
 
     def __init__(
-        self, axes: Mapping[str, Data], boundary: str | Mapping[str, str] = "neumann"
+        self, axes: Mapping[str, Data], boundary: str | Mapping[str, str] | None = None
     ) -> None:
         if not isinstance(axes, Mapping) or not 1 <= len(axes) <= 3:
             raise ValueError(
                 "axes must be a dict of one to three axes, such as {'x': xs, 'y': ys}."
             )
+        boundary = {} if boundary is None else boundary
         by_axis = boundary if isinstance(boundary, Mapping) else dict.fromkeys(axes, boundary)
         if set(by_axis) - set(axes) or any(kind not in BOUNDARIES for kind in by_axis.values()):
             raise ValueError(
@@ -113,6 +114,7 @@ class Grid:
         check_size("axes", cells, "cells", MOST_NODES, "Use wider cells, or a smaller region.")
         self._coords = {name: to_floats(f"Axis {name!r}", x) for name, x in axes.items()}
         self._boundaries = [by_axis.get(name, "neumann") for name in axes]
+        self._chosen = set(by_axis)
         self._axes = tuple(
             _read_axis(name, x, by_axis.get(name) == "periodic") for name, x in self._coords.items()
         )

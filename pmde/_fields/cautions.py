@@ -15,11 +15,10 @@ def _holds_laplacian(operator: Expression) -> bool:
 
 def check_default_boundary(operator: Expression, grid: Grid) -> None:
     """For a penalty on second or higher derivatives: warn of boundaries that nobody chose."""
-    chosen = getattr(grid, "_chosen", ())
     axes = [
         name
         for name, boundary in zip(grid._coords, grid._boundaries, strict=True)
-        if boundary == "neumann" and name not in chosen
+        if boundary == "neumann" and name not in grid._chosen
     ]
     if axes and not _holds_laplacian(operator):
         warn(

@@ -62,7 +62,7 @@ class Design:
     def order_of(self, name: str, own: Sequence[Axis]) -> np.ndarray | None:
         """The row at each entry of an array with the axes `own`; None if they are in order."""
         shape = tuple(axis.size or 0 for axis in own)
-        if np.prod(shape) != len(self):
+        if not own or np.prod(shape) != len(self):
             return None
         if self.axes:
             order = node_order(name, own, self.axes)

@@ -159,7 +159,8 @@ class Clock:
         t = self._elapsed(name, times, self.origin)
         if not self.discrete:
             return t
-        check_size(name, float(abs(t).max()), "steps", MOST_STEPS, "Check its unit, or use SDE.")
+        remedy = "Past 2**53, floats cannot count steps. Check its unit, or use SDE."
+        check_size(name, float(abs(t).max()), "steps", MOST_STEPS, remedy)
         between = np.abs(t - np.rint(t)) > 1e-9
         if between.any():
             raise ValueError(

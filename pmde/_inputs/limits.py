@@ -5,7 +5,7 @@ MOST_RESULTS = 10**9  # in one result
 MOST_KERNEL_ENTRIES = 20_000**2
 MOST_NODES = 2**25
 MOST_ORDER = 100
-MOST_STEPS = 2**53  # in discrete time: past it, a float cannot count them
+MOST_STEPS = 2**53  # in discrete time
 
 
 def check_size(name: str, count: float, of: str, limit: int, remedy: str) -> None:

@@ -65,6 +65,8 @@ def check_not_by_row(value: Value, column: pd.Index, rows: RowAxis) -> None:
     (codes, units), labels = column.factorize(), value.labels
     if len(units) in (len(column), value.shape[0]) or value.shape[0] < len(column):
         return
+    if labels is not None and not labels.is_unique and column.isin(labels).all():
+        return  # `Units.bind` refuses it
     whole, index = value.shape[0] == len(column), rows.seen.get("unit", Axis()).labels
     own = np.arange(len(column)) if whole else np.full(1, -1)
     unnamed = labels is None or is_count(labels)
@@ -192,7 +194,10 @@ class Units:
             order = Axis(len(self), self.labels, what="units").match(value.name, value.axes[0])
             return data if order is None else data[order]
         if not value.labels.is_unique:
-            raise ValueError(f"{value.name} repeats labels in its index. List each unit once.")
+            raise ValueError(
+                f"{value.name} repeats labels in its index. List each unit once, as with "
+                "table.groupby(unit)[column].first()."
+            )
         positions = value.labels.get_indexer(self.labels)
         if (absent := (positions < 0) & self.used).any():
             raise ValueError(

@@ -1,0 +1,46 @@
+"""Oversized input is refused before the work, in a process that could not hold it."""
+
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import resource
+resource.setrlimit(resource.RLIMIT_AS, (4 * 2**30, 4 * 2**30))
+
+import numpy as np
+import pytest
+from scipy import sparse
+from pmde import *
+
+t, line = np.arange(12.0), Grid({"x": np.arange(9.0)})
+fit, many = ODE(D + 1, 1).condition(t, t, 1), np.arange(100_000.0)
+hub = Graph.from_edges(np.zeros(50_000, int), 1 + np.arange(50_000))
+for refused in [
+    lambda: StateSpace(0.5, 1).condition([0, 1e20], [0, 1], 1),
+    lambda: Grid(dict.fromkeys("xyz", np.arange(500))),
+    lambda: Grid({"x": range(10**10)}),
+    lambda: Grid({"x": np.broadcast_to(0.0, 10**10)}),
+    lambda: Graph(sparse.coo_array((10**10, 10**10))),
+    lambda: D**1000,
+    lambda: (D**50) ** 50,
+    lambda: kernels.matern(1, 1, 1000.5),
+    lambda: Field(laplacian**2 + 1, hub),
+    lambda: SDE(-np.eye(1500), 1, C=np.ones(1500)),
+    lambda: SDE(-np.eye(200), 1, C=np.ones(200)).condition(many, many, 1).predict(),
+    lambda: ODE(D + 1, 1).kernel(many),
+    lambda: ODE(D + 1, 1).cov_func()(many),
+    lambda: Field(1 - laplacian, line).kernel(many % 8),
+    lambda: fit.predict(range(10**10)),
+    lambda: fit.sample(draws=10**10),
+    lambda: fit.sample(many, draws=10**6),
+]:
+    with pytest.raises((ValueError, MemoryError), match="limit|max_memory|may come to"):
+        refused()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+def test_oversized_input_is_refused_within_four_gigabytes():
+    subprocess.run([sys.executable, "-c", PROGRAM], check=True, timeout=300)  # against a hang
