@@ -1,9 +1,9 @@
 """Named kernels as equations, and the tools that lead between a kernel and its equation."""
 
-from pmde._analysis.families import matern, oscillator, spline
-from pmde._analysis.fourier import bochner, differential_operator, periodic_kernel
-from pmde._analysis.representer import representer
-from pmde._analysis.rkhs import covariance, fit_basis, inner, norm, regularizer
+from pmde._kernels.families import matern, oscillator, spline
+from pmde._kernels.fourier import bochner, differential_operator, periodic_kernel
+from pmde._kernels.representer import representer
+from pmde._kernels.rkhs import covariance, fit_basis, inner, norm, regularizer
 
 __all__ = [
     "bochner",

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
-from pmde._solvers.chain.likelihood import likelihood
-from pmde._solvers.chain.paths import transitions, transitions_reverse
-from pmde._solvers.chain.sites import tilt
-from pmde._solvers.chain.smoother import smooth
-from pmde._solvers.chain.system import Shape
+from pmde._solvers.kalman.integral import integrate
+from pmde._solvers.kalman.likelihood import likelihood
+from pmde._solvers.kalman.smoother import smooth
+from pmde._solvers.kalman.system import Shape
+from pmde._solvers.kalman.transitions import transitions, transitions_reverse
 from pmde._solvers.sparse.analysis import Size
 from pmde._solvers.sparse.least_squares import least_squares
 
@@ -48,7 +48,7 @@ def _share_the_compiling(worker_id):
     chain, size = Shape(*[1] * 8), Size(1, 1)
     shares = {
         "gw0": {likelihood: chain, transitions: chain, transitions_reverse: chain},
-        "gw1": {smooth: chain, least_squares: size, tilt: chain},
+        "gw1": {smooth: chain, least_squares: size, integrate: chain},
     }
     for kernel, sizes in shares.get(worker_id, {}).items():
         kernel.build(sizes)

@@ -24,9 +24,9 @@ from oracle import (
 from scipy import sparse, stats
 
 from pmde import ODE, D, Field, Grid, laplacian
-from pmde._ops.chain import Likelihood
+from pmde._model.time import many_paths
+from pmde._ops.kalman import Likelihood
 from pmde._ops.sparse import hartley, least_squares
-from pmde._processes import many_paths
 from pmde._solvers.sparse import symbolic
 from pmde._solvers.sparse.analysis import analyse
 
@@ -66,7 +66,7 @@ def long_records():
     """Enough rows for a fixed build's table of steps, and for its filter to settle."""
 
     def perform(op, node, inputs, outputs):
-        for cell, result in zip(outputs, op.kernel(op.sizes, *inputs, fixed=True), strict=True):
+        for cell, result in zip(outputs, op.function(op.sizes, *inputs, fixed=True), strict=True):
             cell[0] = result
 
     steps = np.random.default_rng(0).exponential(0.02, 100)

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from scipy import linalg
 
 import pmde
+from pmde._diagnostics.validation import dense_factors
 from pmde._inputs.arrays import INTERPRETED
+from pmde._inputs.draws import Draws
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -172,3 +174,8 @@ def as_draws(count, **values):
 
 def as_point(**values):
     return {name: np.array(x, float) for name, x in values.items()}
+
+
+def closed_form(posterior, point=None):
+    """The factor of pmde's own dense solver."""
+    return next(dense_factors(posterior._observations, Draws(point), [0]))

@@ -15,25 +15,25 @@ from pmde._solvers.newton import search
 
 PROGRAM = """
 import numpy as np, pytensor, pytensor.tensor as pt
-from pmde._ops.kernel import KernelOp
+from pmde._ops.compiled import CompiledOp
 from pmde._solvers.probe.outer import probe
 from pmde._solvers.sparse.analysis import Size
 
-class Probe(KernelOp):
-    kernel, results = probe, "f1"
+class Probe(CompiledOp):
+    function = probe
 
 x = pt.dvector()
-print(probe(Size(1, 1), [1.0])[0][0], pytensor.function([x], Probe(Size(1, 1))(x))([1.0])[0])
+print(probe(Size(1, 1), [1.0])[0], pytensor.function([x], Probe(Size(1, 1))(x))([1.0])[0])
 """
 OUTER = """
 from typing import Annotated
 import numpy as np
-from pmde._jit import Floats, Kernel
+from pmde._jit import Floats, Compiled
 from pmde._solvers.probe.inner import factor
 
-@Kernel
-def probe(size, x: Annotated[Floats, "1"]):
-    return (np.full(1, factor() * x[0]),)
+@Compiled
+def probe(size, x: Annotated[Floats, "1"]) -> Annotated[Floats, "1"]:
+    return np.full(1, factor() * x[0])
 """
 INNER = "from pmde._jit import inner\n\n@inner\ndef factor():\n    return {}\n"
 
@@ -80,12 +80,12 @@ print(*(probe(Sizes(int(n)), [1.0], fixed=True)[0][0] for n in sys.argv[1:]))
 RACED = """
 from typing import Annotated, NamedTuple
 import numpy as np
-from pmde._jit import Floats, Kernel
+from pmde._jit import Floats, Compiled
 
 class Sizes(NamedTuple):
     n: int
 
-@Kernel
+@Compiled
 def probe(sizes, x: Annotated[Floats, "1"]):
     return (np.full(1, sizes.n * x[0]),)
 """

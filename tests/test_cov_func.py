@@ -234,7 +234,7 @@ def test_refusals(call, message):
 
 
 def test_batches_and_wide_functionals(monkeypatch):
-    monkeypatch.setattr("pmde._fields.covariance._BATCH", 300)
+    monkeypatch.setattr("pmde._model.field.covariance._BATCH", 300)
     A = sparse.csr_array(rng.normal(size=(3, 42)))
     for boundary in ("periodic", "neumann"):
         field = Field(2 - laplacian, Grid(AXES, boundary), forcing=1)

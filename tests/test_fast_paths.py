@@ -18,8 +18,8 @@ from oracle import (
 from scipy import stats
 
 from pmde import ODE, SDE, D, Start
-from pmde._ops.chain import Likelihood
-from pmde._processes import many_paths
+from pmde._model.time import many_paths
+from pmde._ops.kalman import Likelihood
 
 rng = np.random.default_rng(0)
 STEPS = {
@@ -39,10 +39,10 @@ PROCESSES = {
 
 @pytest.fixture(params=["general", pytest.param("fixed", marks=pytest.mark.slow)])
 def _each_build(request, monkeypatch):
-    """Only a fixed build has the tables and settled loops. Take it without compiling a graph."""
+    """Only a fixed build has the tables and steady loops. Take it without compiling a graph."""
 
     def perform(op, node, inputs, outputs):
-        results = op.kernel(op.sizes, *inputs, fixed=request.param == "fixed")
+        results = op.function(op.sizes, *inputs, fixed=request.param == "fixed")
         for cell, result in zip(outputs, results, strict=True):
             cell[0] = result
 

@@ -19,7 +19,7 @@ from oracle import (
 from scipy import sparse
 
 from pmde import D, Field, Graph, Grid, Operator, gradient, hessian, laplacian
-from pmde._fields.design import Design
+from pmde._model.field.design import Design
 
 BOUNDARIES = ["neumann", "periodic", "dirichlet", "free"]
 

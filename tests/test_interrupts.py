@@ -86,5 +86,5 @@ def test_the_caller_gets_a_keyboard_interrupt(press, case):
 def test_a_handler_that_raises_nothing_stops_nothing(press):
     (kernel, sizes, arrays), seen = covariances(gram), []
     press(kernel, sizes, lambda number, _: seen.append(number))
-    np.testing.assert_array_equal(kernel(sizes, *arrays)[0], 20)
+    np.testing.assert_array_equal(kernel(sizes, *arrays), 20)
     assert seen == [signal.SIGINT]

@@ -133,7 +133,7 @@ def in_time(make):
         **{"D": make("output", "input"), "mean": make("output"), "start": start},
     }
     rows = {"X": t, "unit": unit, "inputs": make("input", row=8), "dims": ("row", "output")}
-    fit = rows | {"y": make("output", row=8), "offset": make("output", row=8), "name": "y"}
+    fit = rows | {"y": make("output", row=8), "offset": make("output", row=8), "name": "read"}
     fit |= {"sigma": make("output"), "chol": make("output", source=3).T}
     new = {"at": [2.0, 3], "unit": "o", "inputs": make("input", row=2), "dims": ("new", "output")}
     new |= {"offset": make("output"), "pred_noise": make("output"), "positions": None}
@@ -142,7 +142,7 @@ def in_time(make):
         rate = pm.Flat("rate", dims="id")
         process = call(pmde.SDE, matrices) + pmde.SDE([[-rate]], 1, C=make("output", state=1).T)
         posterior = call(process.observe, fit, "chol")
-        results["observe"] = at_start(pm.logp(pm.modelcontext(None)["y"], np.ones((8, 3))))
+        results["observe"] = at_start(pm.logp(pm.modelcontext(None)["read"], np.ones((8, 3))))
         results |= ask_posterior(posterior, new, idata, {"correct"})
         f = call(process.prior, rows, name="f")
         results["prior"] = at_start(f)
@@ -165,6 +165,13 @@ def in_time(make):
     plain = call(pmde.SDE, matrices | {"start": None})
     R, u = call(plain.regularizer, {"X": t[:2], "inputs": make("input", row=2)})
     return results | {"R": R, "u": u}
+
+
+def stacked(values):
+    """One label for each node, as a classifier's y must have."""
+    if isinstance(values, pd.DataFrame):
+        return values.stack()
+    return values.to_series() if isinstance(values, xr.DataArray) else values
 
 
 def on_a_domain(make, domain, dims, X, at):
@@ -200,7 +207,7 @@ def on_a_domain(make, domain, dims, X, at):
     for tool in (kernels.inner, kernels.norm, kernels.fit_basis, kernels.representer):
         results[tool] = np.hstack([*np.atleast_1d(np.array(call(tool, whole | tools), object))])
     results["machine"] = call(PrimalRegressor(field).fit, whole | tools).predict(at)
-    classes = call(PrimalClassifier(field).fit, whole | tools, y=nodes() > 1)
+    classes = call(PrimalClassifier(field).fit, whole | tools, y=stacked(nodes()) > 1)
     results["classes"] = classes.decision_function(at)
     flat = pmde.Field(pmde.gradient * (1 / null), domain, null_basis=null)
     return results | {"null_space": np.abs(flat.null_space(X))}

@@ -27,7 +27,7 @@ import xarray as xr
 import pmde
 from pmde import D, laplacian
 from pmde._batch.folder import Folder
-from pmde._batch.swap import Swap
+from pmde._batch.replacement import Replacement
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fits finished")
 QUICK = {"draws": 200, "tune": 200, "chains": 2, "random_seed": 0, "progressbar": False}
@@ -350,7 +350,7 @@ def test_data_that_would_be_misread_are_refused(data, message):
         pmde.ODE(D + 1, 1).observe("time", [0, 1, 2], [0, 0, 0], 1)
         pm.Poisson("counts", pm.Data("x", [1.0, 1.0]), observed=[0, 0])
     with pytest.raises(ValueError, match=message):
-        Swap(model, data).prepare({name: np.array(x, float) for name, x in data.items()})
+        Replacement(model, data).prepare({name: np.array(x, float) for name, x in data.items()})
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from every_kernel import CASES, instances
 from numba.core.registry import CPUDispatcher
 
 import pmde
-from pmde._jit import Floats, Ints, Kernel, Workspace, checked, inner, mode
+from pmde._jit import Compiled, Floats, Ints, Workspace, checked, inner, mode
 from pmde._jit.small import add, assign, clear, local, multiply, natural, view, window
 from pmde._solvers.newton import search
 from pmde._solvers.sparse import analysis, blas
@@ -33,7 +33,7 @@ def _checked(monkeypatch):
 @pytest.mark.usefixtures("_checked")
 def test_every_compiled_function_runs_without_fault_in_the_checked_mode():
     functions = [x.py_func for x in instances(CPUDispatcher)]
-    functions += [x.function for x in instances(Kernel)]
+    functions += [x.function for x in instances(Compiled)]
     unreached = {x.__code__ for x in functions if str(x.__module__).startswith("pmde._solvers.")}
     assert len(unreached) > 50
 
@@ -88,7 +88,7 @@ def polynomial(sizes, A, work, out):
     assign(out, total)
 
 
-@Kernel
+@Compiled
 def probe(sizes: Sizes, pair: Pair, scales: Annotated[Floats, "k | 1"]):
     out = np.empty((sizes.n, sizes.n))
     polynomial(sizes, pair.A, np.empty((2, sizes.n**2)), out)
@@ -155,8 +155,8 @@ def test_unwritten_memory_is_nan_in_the_checked_mode():
 
 
 def test_a_kernel_must_declare_its_shapes():
-    with pytest.raises(TypeError, match=r"x, of the kernel .* has no shape"):
-        Kernel(lambda sizes, x: x)
+    with pytest.raises(TypeError, match=r"x, of the compiled .* has no shape"):
+        Compiled(lambda sizes, x: x)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from oracle import assert_close
 
 from pmde import ODE, SDE, D, Dynamics
-from pmde._processes import draws
+from pmde._inputs import progress
 
 T, Y = np.array([2.0, 0, 1, 4]), np.array([0.3, 1, np.nan, -1])
 AWKWARD = [r"$\notacommand$", "_hidden"]
@@ -75,7 +75,7 @@ def test_response_bands():
 @pytest.mark.parametrize(("seconds", "shown"), [(0.0, False), (0.6, True)])
 def test_only_long_work_shows_progress(seconds, shown, monkeypatch, capsys):
     ticks = iter(np.arange(99) * seconds)
-    monkeypatch.setattr(draws, "monotonic", lambda: next(ticks))
+    monkeypatch.setattr(progress, "monotonic", lambda: next(ticks))
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
     idata = az.from_dict({"posterior": {"unused": np.zeros((1, 5))}})

@@ -10,10 +10,10 @@ from oracle import assert_close
 from test_interrupts import press  # noqa: F401
 
 from pmde import SDE, StateSpace
-from pmde._solvers.chain.likelihood import likelihood
-from pmde._solvers.chain.paths import transitions
-from pmde._solvers.chain.smoother import smooth
-from pmde._solvers.chain.system import INTERRUPTED, OK
+from pmde._solvers.kalman.likelihood import likelihood
+from pmde._solvers.kalman.smoother import smooth
+from pmde._solvers.kalman.system import INTERRUPTED, OK
+from pmde._solvers.kalman.transitions import transitions
 
 
 def season(period, **options):
@@ -71,14 +71,14 @@ def test_ctrl_c_stops_a_long_call(press, kernel):  # noqa: F811
         raise KeyboardInterrupt
 
     t = np.arange(2000.0)
-    fit = SDE(-np.eye(20), 1, C=np.ones(20)).condition(t, np.sin(t), 1)._fit
-    system, readings = fit.problem.system, (np.sin(t)[:, None], np.ones((1, 1)))
+    problem = SDE(-np.eye(20), 1, C=np.ones(20)).condition(t, np.sin(t), 1)._model.problem
+    system, readings = problem.system, (np.sin(t)[:, None], np.ones((1, 1)))
     rest = {
         likelihood: (*readings, [0]),
         smooth: (*readings, [0, 0], np.empty((0, len(t), 20)), np.empty((0, 1, 0))),
         transitions: (),
     }[kernel]
-    arguments = system.shape, *system.arguments(fit.problem.layout()), *rest
+    arguments = system.shape, system.coefficients, problem.layout, *rest
     assert kernel(*arguments)[0][0] == OK
     press(kernel, system.shape, raise_once)
     assert kernel(*arguments)[0][0] == INTERRUPTED

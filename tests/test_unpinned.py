@@ -4,13 +4,11 @@ import numpy as np
 import pymc as pm
 import pytest
 from exact import Exact, companion, precisely
-from oracle import as_point, assert_close, value_and_gradient
+from oracle import as_point, assert_close, closed_form, value_and_gradient
 from scipy import linalg
 
 from pmde import ODE, SDE, D, Start, StateSpace, validate
-from pmde._analysis import twins
-from pmde._jit import Kernel
-from pmde._processes.draws import Draws
+from pmde._jit import Compiled
 
 T = np.arange(12.0)
 Y = np.sin(T)
@@ -57,7 +55,7 @@ def test_a_state_that_only_rounding_reveals_is_unpinned(name):
     with pytest.raises(ValueError, match="does not pin down"):
         posterior.predict(idata=point)
     with pytest.raises(ValueError, match=r"do not pin the \d flat"):
-        next(twins.time_answers(posterior._fit, posterior._query(None), Draws(point), [0]))
+        closed_form(posterior, point).log_density()
 
 
 @pytest.mark.parametrize("name", ["season", "half periods"])
@@ -116,7 +114,7 @@ def test_a_prediction_before_a_start_that_is_forgotten(errors):
 
 
 def test_validate_catches_a_wrong_gradient(monkeypatch):
-    posterior, run = ODE(D**2, 1).condition(T, Y, 0.1), Kernel.__call__
+    posterior, run = ODE(D**2, 1).condition(T, Y, 0.1), Compiled.__call__
 
     def skewed(self, *arguments):
         results = run(self, *arguments)
@@ -124,7 +122,7 @@ def test_validate_catches_a_wrong_gradient(monkeypatch):
             results[2][:] *= 1.001
         return results
 
-    monkeypatch.setattr(Kernel, "__call__", skewed)
+    monkeypatch.setattr(Compiled, "__call__", skewed)
     with pytest.warns(UserWarning, match="differs from the closed form"):
         table = validate(posterior)
     assert table.index[~table.ok].tolist() == [("point", "gradient")]

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from oracle import assert_close, dense_fit, random_case
+from oracle import assert_close, closed_form, dense_fit, random_case
 from scipy import sparse
 
 from pmde import (
@@ -22,9 +22,7 @@ from pmde import (
     laplacian,
     validate,
 )
-from pmde._analysis import twins
-from pmde._jit import Kernel
-from pmde._processes.draws import Draws
+from pmde._jit import Compiled
 
 rng = np.random.default_rng(0)
 T = np.append(np.sort(rng.uniform(0, 8, 19)), 8.0)
@@ -152,12 +150,12 @@ def test_paths_of_a_wrong_fit_fail(wrong):
 
 
 def test_a_solver_that_is_slightly_wrong_fails(monkeypatch):
-    posterior, run = ODE(D**2 + D + 9, 2).condition(T, Y, 0.1), Kernel.__call__
+    posterior, run = ODE(D**2 + D + 9, 2).condition(T, Y, 0.1), Compiled.__call__
 
     def skewed(self, sizes, first, *arrays):
         return run(self, sizes, first * 1.001 if self.name == "smooth" else first, *arrays)
 
-    monkeypatch.setattr(Kernel, "__call__", skewed)
+    monkeypatch.setattr(Compiled, "__call__", skewed)
     with pytest.warns(UserWarning, match="differs from the closed form"):
         assert not validate(posterior).ok.any()
 
@@ -173,10 +171,9 @@ def test_the_closed_form_calls_no_compiled_kernel(monkeypatch):
     series = ODE(D * (D + 1), 1, forcing=1).condition(T, Y, 0.1, inputs=U[:, 0])
     field = Field(gradient, Grid(AXES), scaled=True, forcing=1).condition(POINTS, Y, 0.1)
     expected = [posterior.log_marginal_likelihood() for posterior in (series, field)]
-    monkeypatch.setattr(Kernel, "build", None)
-    (first,) = twins.time_answers(series._fit, series._query([1.0]), Draws(None), [0])
-    (second,) = twins.field_answers(field._fit, field._fit.design, Draws(None), [0])
-    assert_close([first.evidence, second.evidence], expected)
+    monkeypatch.setattr(Compiled, "build", None)
+    found = [closed_form(posterior).log_density() for posterior in (series, field)]
+    assert_close(found, expected)
 
 
 def test_refusals():

@@ -12,8 +12,8 @@ from pymc.logprob import conditional_logp
 from pymc.pytensorf import compile
 from pytensor.graph.traversal import ancestors
 
+from pmde._batch.replacement import cast
 from pmde._batch.sampler import Sampler, Settings, diagnose, flatten, health
-from pmde._batch.swap import cast
 
 # With fewer, a stuck chain's ranks would be mostly their random part, and so look uniform.
 _FEWEST_DRAWS = 20

@@ -16,7 +16,7 @@ from pmde._batch.sampler import COMPILING, check_count
 from pmde._batch.signature import agree
 from pmde._batch.threads import one_blas_thread
 from pmde._inputs.messages import warn
-from pmde._processes.draws import progress
+from pmde._inputs.progress import progress
 
 #: Takes one fit's input and its generator, and fills in the result.
 Job = Callable[[Any, np.random.Generator, xr.DataTree], None]

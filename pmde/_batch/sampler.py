@@ -22,7 +22,7 @@ from pymc.model.transform.optimization import freeze_dims_and_data
 from pmde._inputs.arrays import INTERPRETED
 from pmde._inputs.coordinates import plain_labels
 
-#: Held while a graph is built or compiled, which PyTensor cannot do on two threads at once.
+#: Taken while a graph is built or compiled, which PyTensor cannot do on two threads at once.
 COMPILING = RLock()
 
 

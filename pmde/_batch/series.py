@@ -14,6 +14,7 @@ from pymc.model.core import BaseModel
 
 from pmde._batch.fits import Fits, warn_of_failures
 from pmde._batch.folder import text_of
+from pmde._batch.replacement import Replacement, read_series
 from pmde._batch.run import Run
 from pmde._batch.sampler import (
     COMPILING,
@@ -26,7 +27,6 @@ from pmde._batch.sampler import (
     plain_coords,
 )
 from pmde._batch.signature import data_of, digest, signature
-from pmde._batch.swap import Swap, read_series
 from pmde._inputs.coordinates import savable
 
 
@@ -79,7 +79,7 @@ def fit_many(
             f"series has two labels that read {texts[texts.duplicated()][0]}. Rename one."
         )
 
-    swap = None
+    replacement = None
     if any(isinstance(item, BaseModel) for item in series.values()):
         if model is not None:
             raise ValueError("series holds models, so model would be unused. Leave it out.")
@@ -87,19 +87,19 @@ def fit_many(
     else:
         model = check_model("model", model)
         items = read_series(series, model)
-        swap = Swap(model, next(iter(items.values())))
+        replacement = Replacement(model, next(iter(items.values())))
 
     def describe() -> dict[str, Any]:
-        shared = {} if swap is None else signature(model) | {"data": digest(data_of(model))}
+        shared = {} if replacement is None else signature(model) | {"data": digest(data_of(model))}
         return {"function": "fit_many", **vars(settings), "model": shared}
 
     def sign(label: Any) -> dict[str, Any]:
         item = items[label]
-        return digest(item) if swap else signature(item) | {"data": digest(data_of(item))}
+        return digest(item) if replacement else signature(item) | {"data": digest(data_of(item))}
 
     run = Run(executor, folder, random_seed, describe)
     inputs = {label: partial(items.get, label) for label in items}
-    fits = Fits(run(partial(_SeriesJob, swap, settings), inputs, progressbar, sign))
+    fits = Fits(run(partial(_SeriesJob, replacement, settings), inputs, progressbar, sign))
     warn_of_failures(fits, "failures")
     table = fits.diagnostics
     if ((table.r_hat > 1.01) | (table.divergences > 0)).any():
@@ -108,16 +108,21 @@ def fit_many(
 
 
 class _SeriesJob:
-    """Fits one series: new data for the model of `swap`, or with none, a model."""
+    """Fits one series: new data for the model of `replacement`, or with none, a model."""
 
-    def __init__(self, swap: Swap | None, settings: Settings) -> None:
-        self._swap, self._settings = swap, settings
-        self._sampler = Sampler(swap.model, settings, swap.observed) if swap else None
+    def __init__(self, replacement: Replacement | None, settings: Settings) -> None:
+        self._replacement, self._settings = replacement, settings
+        self._sampler = (
+            Sampler(replacement.model, settings, replacement.observed) if replacement else None
+        )
 
     def __call__(self, item: Any, rng: np.random.Generator, result: xr.DataTree) -> None:
         with COMPILING:
             sampler = self._sampler or Sampler(item, self._settings)
-            model, data = sampler.model, self._swap.prepare(item) if self._swap else {}
+            model, data = (
+                sampler.model,
+                self._replacement.prepare(item) if self._replacement else {},
+            )
         idata = sampler.sample(data, rng)
         # The draws first: should anything below fail, the failure still holds them.
         for group in ("posterior", "sample_stats"):

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from pmde._equations.domains import Difference, Grid
+from pmde._domains.domain import Difference, Domain
 
 _SIDES = (1, -1)
 
@@ -26,30 +26,23 @@ class Flux:
     opens: bool
 
 
-def _neighbours(grid: Grid, axis: int, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """The cell across one face of each cell, and the sign that the boundary gives its value."""
-    index, signs = grid._fold(axis, np.arange(grid.shape[axis]) + side)
-    cells = np.arange(grid.size).reshape(grid.shape)
-    return cells.take(index, axis).ravel(), grid._along(axis, signs)
-
-
-def face_cells(grid: Grid, opened: tuple[int, ...]) -> np.ndarray:
+def face_cells(domain: Domain, opened: tuple[int, ...]) -> np.ndarray:
     """The cells whose mean is a coefficient's value in each row, with shape (2ᵏ, rows)."""
-    cells = np.arange(grid.size)[None]
+    cells = np.arange(domain.size)[None]
     for axis in opened:
         cells = np.hstack(
-            [np.vstack([cells, _neighbours(grid, axis, s)[0][cells]]) for s in _SIDES]
+            [np.vstack([cells, domain._neighbours(axis, s)[0][cells]]) for s in _SIDES]
         )
     return cells
 
 
 def on_faces(
-    atom: Flux | Difference, grid: Grid, opened: tuple[int, ...]
+    atom: Flux | Difference, domain: Domain, opened: tuple[int, ...]
 ) -> tuple[sparse.csr_array, np.ndarray, tuple[int, ...]]:
     """An atom's matrix while the axes `opened` are open, which rows exist, and the axes then."""
-    n, axis, copies = grid.size, atom.axis, 2 ** len(opened)
+    n, axis, copies = domain.size, atom.axis, 2 ** len(opened)
     if isinstance(atom, Difference):
-        matrix, exists = grid._difference(atom)
+        matrix, exists = domain._difference(atom)
         matrix = sparse.block_diag([matrix] * copies, "csr") if opened else matrix
         return matrix, np.tile(exists, copies), opened
     if not atom.opens:
@@ -57,9 +50,9 @@ def on_faces(
         both = sparse.hstack([sparse.eye_array(inner * n)] * 2)
         matrix = sparse.block_diag([both] * (copies // inner // 2), "csr")
         return matrix, np.ones(matrix.shape[0], bool), tuple(a for a in opened if a != axis)
-    faces, exists = [], grid._difference(Difference(axis, "second"))[1]
+    faces, exists = [], domain._difference(Difference(axis, "second"))[1]
     for side in _SIDES:
-        across, signs = _neighbours(grid, axis, side)
+        across, signs = domain._neighbours(axis, side)
         flux = sparse.csr_array((signs, (np.arange(n), across)), (n, n)) - sparse.eye_array(n)
-        faces.append(sparse.block_diag([flux * grid._steps[axis] ** -2] * copies))
+        faces.append(sparse.block_diag([flux * domain._steps[axis] ** -2] * copies))
     return sparse.vstack(faces, "csr"), np.tile(exists, 2 * copies), (*opened, axis)

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import polynomial
 
-from pmde._equations.domains import Difference, Grid
+from pmde._domains.domain import Difference
+from pmde._domains.grid import Grid
 from pmde._equations.fluxes import Flux
-from pmde._equations.words import Block
+from pmde._equations.monomials import Block
 from pmde._inputs.values import Value
 
 TOLERATED_GROWTH = 10  # over the length of an axis
@@ -33,7 +34,7 @@ _FORMS = {
 
 
 class _Factor(NamedTuple):
-    """The part of a word along one axis."""
+    """The part of a monomial along one axis."""
 
     coefficients: np.ndarray
     reach: int
@@ -46,11 +47,11 @@ class _Factor(NamedTuple):
 def _factorise(
     block: Block, grid: Grid, typical: Callable[[Value], np.ndarray]
 ) -> tuple[np.ndarray, list[list[_Factor]]] | None:
-    """Each word's weight, with coefficients at their means, and its factors; None for a matrix."""
-    weights, words = [], []
-    for word, weight in block.items():
+    """Each monomial's weight, with coefficients at their means, and its factors; None for a matrix."""
+    weights, monomials = [], []
+    for monomial, weight in block.items():
         factors = [_Factor(np.ones(1), 0)] * len(grid.shape)
-        for atom in word:
+        for atom in monomial:
             if isinstance(atom, Value):
                 weight = weight * typical(atom).mean()
             elif not isinstance(atom, Difference | Flux):
@@ -62,8 +63,8 @@ def _factorise(
                 weight = weight / grid._steps[atom.axis] ** order
         if weight != 0:
             weights.append(weight)
-            words.append(factors)
-    return np.array(weights), words
+            monomials.append(factors)
+    return np.array(weights), monomials
 
 
 def _angles(grid: Grid, axis: int) -> np.ndarray:
@@ -75,13 +76,13 @@ def _angles(grid: Grid, axis: int) -> np.ndarray:
 
 
 def _roots(
-    weights: np.ndarray, words: list[list[_Factor]], waves: list[np.ndarray], axis: int
+    weights: np.ndarray, monomials: list[list[_Factor]], waves: list[np.ndarray], axis: int
 ) -> tuple[np.ndarray, int]:
     """log z for each wave across `axis`, in rising order of size, and the stencil's reach back."""
-    reach = max(word[axis].reach for word in words)
+    reach = max(monomial[axis].reach for monomial in monomials)
     lifted = [
         np.convolve(own.coefficients, polynomial.polypow([1, 1], reach - own.reach, reach))
-        for own in (word[axis] for word in words)
+        for own in (monomial[axis] for monomial in monomials)
     ]
     width = max(map(len, lifted))
     table = np.array([np.pad(row, (0, width - len(row))) for row in lifted])
@@ -133,9 +134,9 @@ def runaway(block: Block, grid: Grid, typical: Callable[[Value], np.ndarray]) ->
     """Why the equation `block` is ill-posed on `grid`, with the remedy; None if it is not."""
     if not (factorised := _factorise(block, grid, typical)) or len(factorised[0]) < 2:
         return None
-    weights, words = factorised
+    weights, monomials = factorised
     axes = range(len(grid.shape))
-    waves = [np.array([word[a].at(_angles(grid, a)) for word in words]) for a in axes]
+    waves = [np.array([monomial[a].at(_angles(grid, a)) for monomial in monomials]) for a in axes]
     sums = ",".join(["w", *(f"w{letter}" for letter in "abc"[: len(waves)])])
     symbol = np.einsum(f"{sums}->{'abc'[: len(waves)]}", weights, *waves).real
     sizes = np.einsum(f"{sums}->{'abc'[: len(waves)]}", np.abs(weights), *map(np.abs, waves))
@@ -144,7 +145,7 @@ def runaway(block: Block, grid: Grid, typical: Callable[[Value], np.ndarray]) ->
         return None
     with np.errstate(divide="ignore"):
         verdicts = [
-            _judge(*_roots(weights, words, waves, a), grid, a)
+            _judge(*_roots(weights, monomials, waves, a), grid, a)
             for a in axes
             if grid._boundaries[a] != "free"
         ]

@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
-from pmde._equations.domains import Difference, Domain, Graph, Grid
+from pmde._domains.domain import Difference, Domain
+from pmde._domains.grid import Grid
 from pmde._equations.fluxes import Flux
+from pmde._equations.monomials import Monomial, expand
 from pmde._equations.operators import Expression, gradient, hessian, laplacian
-from pmde._equations.words import Word, expand
 from pmde._inputs.arrays import read_matrix
 from pmde._inputs.values import Value
 
@@ -21,9 +22,9 @@ MOST_DIRECTIONS = 5000  # of a null space, that dense algebra handles at once
 
 def _constants(domain: Domain) -> sparse.csr_array:
     """An orthonormal basis of the functions that are constant on each connected component."""
-    if isinstance(domain, Grid) and "dirichlet" in domain._boundaries:
+    if "dirichlet" in domain._boundaries:
         return sparse.csr_array((domain.size, 0))
-    owner = domain._components() if isinstance(domain, Graph) else np.zeros(domain.size, int)
+    owner = domain._components()
     return sparse.csr_array((np.bincount(owner)[owner] ** -0.5, (np.arange(domain.size), owner)))
 
 
@@ -41,35 +42,39 @@ def _polynomials(grid: Grid, degree: int) -> sparse.csr_array:
     return sparse.csr_array(np.linalg.qr(np.column_stack([np.ones(grid.size), *powers]))[0])
 
 
-def _form(blocks: Iterable[Iterable[Word]]) -> set[frozenset[Word]]:
+def _form(blocks: Iterable[Iterable[Monomial]]) -> set[frozenset[Monomial]]:
     return {frozenset(block) for block in blocks if block}
 
 
-def _unweighted(word: Word, closed: bool) -> Word:
-    """A word without the coefficients that change no null space.
+def _unweighted(monomial: Monomial, closed: bool) -> Monomial:
+    """A monomial without the coefficients that change no null space.
 
     Those are weights on its rows and, if the domain is `closed`, on a flux.
     """
-    word = tuple(dropwhile(lambda atom: isinstance(atom, Value), word))
-    if closed and word and isinstance(word[0], Flux):
-        axis, inner = word[0].axis, word[1:-1]
-        if word[-1] == Flux(axis, opens=True) and all(isinstance(atom, Value) for atom in inner):
+    monomial = tuple(dropwhile(lambda atom: isinstance(atom, Value), monomial))
+    if closed and monomial and isinstance(monomial[0], Flux):
+        axis, inner = monomial[0].axis, monomial[1:-1]
+        if monomial[-1] == Flux(axis, opens=True) and all(
+            isinstance(atom, Value) for atom in inner
+        ):
             return (Difference(axis, "second"),)
-    return word
+    return monomial
 
 
-def known_null_space(words: list[list[Word]], domain: Domain) -> tuple[sparse.csr_array, int]:
+def known_null_space(
+    monomials: list[list[Monomial]], domain: Domain
+) -> tuple[sparse.csr_array, int]:
     """An orthonormal basis for the operators whose null space is known; else no columns.
 
     Also the order of a penalty on derivatives alone, as in a spline or a thin plate; else 0.
     """
 
-    def form_of(operator: Expression) -> set[frozenset[Word]]:
+    def form_of(operator: Expression) -> set[frozenset[Monomial]]:
         return _form(expand(operator, domain, lambda value: value.data))
 
-    closed = isinstance(domain, Graph) or "free" not in domain._boundaries
-    bare = [[_unweighted(word, closed) for word in block] for block in words]
-    found, every = _form(bare), [word for block in bare for word in block]
+    closed = "free" not in domain._boundaries
+    bare = [[_unweighted(monomial, closed) for monomial in block] for block in monomials]
+    found, every = _form(bare), [monomial for block in bare for monomial in block]
     longest = max(map(len, every))
     if isinstance(domain, Grid):
         kinds = Counter(atom.kind if isinstance(atom, Difference) else "" for atom in every[0])
@@ -89,13 +94,18 @@ def known_null_space(words: list[list[Word]], domain: Domain) -> tuple[sparse.cs
     return sparse.csr_array((domain.size, 0)), 0
 
 
-def _is_of_laplacian(word: Word) -> bool:
-    return all(a.kind == "second" if isinstance(a, Difference) else a == laplacian for a in word)
+def _is_of_laplacian(monomial: Monomial) -> bool:
+    return all(isinstance(a, Difference) and a.kind in ("second", "laplacian") for a in monomial)
+
+
+def read_basis(raw: ArrayLike) -> sparse.csr_array:
+    """`null_basis` as columns."""
+    return read_matrix("null_basis", np.reshape(raw, (-1, 1)) if np.ndim(raw) == 1 else raw)
 
 
 def read_null_basis(raw: ArrayLike, size: int, max_memory: float) -> sparse.csr_array:
     """An orthonormal basis of the span of a user's columns, which may repeat or imply others."""
-    given = read_matrix("null_basis", np.reshape(raw, (-1, 1)) if np.ndim(raw) == 1 else raw)
+    given = read_basis(raw)
     if given.shape[0] != size or not given.nnz:
         raise ValueError(
             f"null_basis has shape {given.shape} and {given.nnz} entries that are not 0. Give "

@@ -5,20 +5,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pmde._equations.domains import Difference, Domain, Grid
+from pmde._domains.domain import Difference, Domain
 from pmde._equations.fluxes import Flux, face_cells, on_faces
-from pmde._equations.operators import Expression
-from pmde._equations.words import Bind, Block, Word, atom_matrix, expand, word_symbol
+from pmde._equations.monomials import Bind, Block, Monomial, expand, monomial_symbol
+from pmde._equations.operators import Expression, Operator
 from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.values import Value
-from pmde._ops.arrays import Array, scatter
+from pmde._ops.arrays import Tensor, scatter
 
 _ENTRY_BYTES = 64
 _NODE_BYTES = 16  # for each node that an entry takes a variable from
 
 
 class _Paths(NamedTuple):
-    """A word's entries: each adds its weight, times entries of variables, at a row and column."""
+    """A monomial's entries: each adds its weight, times entries of variables, at a row and column."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -46,10 +46,10 @@ def _refuse(needed: float, room: float) -> None:
         )
 
 
-def _forecast(word: Word, grid: Grid) -> float:
-    """About the bytes that `_trace` will return, from the width of the word's stencil."""
+def _forecast(monomial: Monomial, grid: Domain) -> float:
+    """About the bytes that `_trace` will return, from the width of the monomial's stencil."""
     widths, routes, variables = np.ones(len(grid.shape)), 1.0, 0
-    for atom in reversed(word):
+    for atom in reversed(monomial):
         if isinstance(atom, Value):
             variables += is_symbolic(atom.data)
         elif not isinstance(atom, Difference | Flux) or getattr(atom, "kind", "") == "wall":
@@ -74,27 +74,28 @@ def _scale(paths: _Paths, value: Value, domain: Domain, opened: tuple[int, ...])
             "scalar, or one value for each node."
         )
     nodes = paths.rows[None]
-    if opened and isinstance(domain, Grid):
+    if opened:
         nodes = face_cells(domain, opened)[:, paths.rows]
     if is_symbolic(value.data):
         return paths._replace(factors=[*paths.factors, (value, nodes)])
     return paths._replace(weights=paths.weights * value.data.ravel()[nodes].mean(axis=0))
 
 
-def _trace(word: Word, domain: Domain, room: float) -> _Paths:
-    """A word's entries, if they fit in `room` bytes."""
+def _trace(monomial: Monomial, domain: Domain, room: float) -> _Paths:
+    """A monomial's entries, if they fit in `room` bytes."""
     nodes = np.arange(domain.size)
     paths = _Paths(nodes, nodes, np.ones(domain.size), [], np.ones(domain.size, bool))
     opened: tuple[int, ...] = ()
-    for atom in reversed(word):
+    for atom in reversed(monomial):
         if isinstance(atom, Value):
             paths = _scale(paths, atom, domain, opened)
             continue
         height, copies = len(paths.exists), 2 ** len(opened)
-        if isinstance(domain, Grid) and isinstance(atom, Flux | Difference):
+        if isinstance(atom, Flux | Difference):
             matrix, exists, opened = on_faces(atom, domain, opened)
         else:
-            matrix, exists = atom_matrix(atom, domain)
+            assert isinstance(atom, Operator)
+            matrix, exists = atom._matrix, np.ones(atom._matrix.shape[0], bool)
         if matrix.shape[1] != height:
             raise ValueError(
                 f"operator applies {atom!r}, with {matrix.shape[1] // copies} columns, to "
@@ -121,29 +122,36 @@ class Stencil:
         self, operator: Expression, domain: Domain, sketch: Bind, max_memory: float
     ) -> None:
         self._operator, self._domain = operator, domain
-        #: The words of each block, without those whose coefficient is plainly zero.
-        self.words = [
+        #: The monomials of each block, without those whose coefficient is plainly zero.
+        self.monomials = [
             [w for w, c in block.items() if c != 0] for block in expand(operator, domain, sketch)
         ]
         #: For each block, which of its rows exist.
         self.exists: list[np.ndarray] = []
         terms, height, room = [], 0, max_memory
-        if isinstance(domain, Grid):
-            _refuse(sum(_forecast(word, domain) for words in self.words for word in words), room)
-        for b, words in enumerate(self.words):
+        if domain._steps:
+            _refuse(
+                sum(
+                    _forecast(monomial, domain)
+                    for monomials in self.monomials
+                    for monomial in monomials
+                ),
+                room,
+            )
+        for b, monomials in enumerate(self.monomials):
             traced = []
-            for word in words:
-                traced.append(_trace(word, domain, room))
+            for monomial in monomials:
+                traced.append(_trace(monomial, domain, room))
                 room -= traced[-1].cost(len(traced[-1].rows))
             if len({len(paths.exists) for paths in traced}) > 1:
                 raise ValueError(
                     "operator adds terms with different numbers of rows. To stack them, use a list."
                 )
             exists = np.all([paths.exists for paths in traced] or [np.zeros(0, bool)], axis=0)
-            for word, paths in zip(words, traced, strict=True):
+            for monomial, paths in zip(monomials, traced, strict=True):
                 paths = paths.take(np.flatnonzero(exists[paths.rows] & (paths.weights != 0)))
                 keys = (height + np.cumsum(exists)[paths.rows] - 1) * domain.size + paths.columns
-                terms.append((b, word, keys, paths))
+                terms.append((b, monomial, keys, paths))
             self.exists.append(exists)
             height += int(exists.sum())
         keys = np.unique(np.concatenate([np.zeros(0, int), *(term[2] for term in terms)]))
@@ -154,10 +162,14 @@ class Stencil:
         self.rows, self.columns = np.divmod(keys, domain.size)
         self.shape = (height, domain.size)
         self._terms = [
-            (b, word, np.searchsorted(keys, own), paths) for b, word, own, paths in terms
+            (b, monomial, np.searchsorted(keys, own), paths) for b, monomial, own, paths in terms
         ]
-        symbols = {word: word_symbol(word, domain) for words in self.words for word in words}
-        self._symbols = {word: x for word, x in symbols.items() if x is not None}
+        symbols = {
+            monomial: monomial_symbol(monomial, domain)
+            for monomials in self.monomials
+            for monomial in monomials
+        }
+        self._symbols = {monomial: x for monomial, x in symbols.items() if x is not None}
         #: Whether the grid's sines and cosines are the eigenvectors of RᵀR.
         self.is_diagonal = len(self._symbols) == len(symbols) and all(map(np.all, self.exists))
 
@@ -166,7 +178,7 @@ class Stencil:
         starts = np.searchsorted(self.rows, np.arange(self.shape[0] + 1))
         return sparse.csr_array((entries, self.columns, starts), self.shape)
 
-    def _parts(self, bind: Bind) -> list[Array]:
+    def _parts(self, bind: Bind) -> list[Tensor]:
         parts = []
         for _, _, targets, paths in self._terms:
             weights = paths.weights
@@ -176,18 +188,18 @@ class Stencil:
             parts.append(scatter(weights, targets, len(self.rows)))
         return parts
 
-    def entries(self, bind: Bind) -> Array:
+    def entries(self, bind: Bind) -> Tensor:
         """The entries, as numbers or as a variable."""
         blocks = self.blocks(bind)
-        scales = [blocks[b][word] for b, word, *_ in self._terms]
+        scales = [blocks[b][monomial] for b, monomial, *_ in self._terms]
         return sum(scale * part for scale, part in zip(scales, self._parts(bind), strict=True))
 
     def typical_entries(self, sketch: Bind) -> np.ndarray:
-        """The entries under `sketch`, in a way that makes every word count about equally."""
+        """The entries under `sketch`, in a way that makes every monomial count about equally."""
         blocks = self.blocks(sketch)
         signs = [
-            np.sign(blocks[b][word]) * (1 + 0.1 * np.sin(i))
-            for i, (b, word, *_) in enumerate(self._terms)
+            np.sign(blocks[b][monomial]) * (1 + 0.1 * np.sin(i))
+            for i, (b, monomial, *_) in enumerate(self._terms)
         ]
         parts = zip(signs, self._parts(sketch), strict=True)
         return np.sum([sign * part / (np.abs(part).max() or 1) for sign, part in parts], axis=0)
@@ -196,13 +208,15 @@ class Stencil:
         """The operator multiplied out, with scalar coefficients from `bind`."""
         return expand(self._operator, self._domain, bind)
 
-    def spectrum(self, bind: Bind, absolute: bool = False) -> Array:
+    def spectrum(self, bind: Bind, absolute: bool = False) -> Tensor:
         """The eigenvalues of RᵀR, if it `is_diagonal`; with `absolute`, as if nothing cancelled."""
-        total: Array = 0.0
-        for words, block in zip(self.words, self.blocks(bind), strict=True):
+        total: Tensor = 0.0
+        for monomials, block in zip(self.monomials, self.blocks(bind), strict=True):
             for part in (np.real, np.imag):
                 terms = [
-                    block[w] * part(self._symbols[w]) for w in words if part(self._symbols[w]).any()
+                    block[w] * part(self._symbols[w])
+                    for w in monomials
+                    if part(self._symbols[w]).any()
                 ]
                 total = total + sum(map(abs, terms) if absolute else terms) ** 2
         return total

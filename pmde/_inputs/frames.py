@@ -1,5 +1,6 @@
 """The rows, outputs and units of one call, and the arguments that are laid out over them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -40,6 +41,14 @@ class Frame:
     codes: np.ndarray | None = None  # each row's unit
     columns: np.ndarray | None = None  # where y had each output, if it was in another order
     names: pd.Index | None = None  # the outputs' labels in `dims`, or else in y
+    lay_out: Callable[[str, Data | Value], Value] | None = (
+        None  # from a domain's order to the rows'
+    )
+
+    @property
+    def row_units(self) -> np.ndarray:
+        """`codes`, or 0 for every row."""
+        return np.zeros(self.rows.size, np.int64) if self.codes is None else self.codes
 
     def declare(self, dims: Dims) -> np.ndarray | None:
         """Match a new variable's `dims`. Returns the outputs' positions, if it reorders them."""
@@ -107,6 +116,7 @@ class Frame:
 
         Returns it with two axes, and whether it varies by row.
         """
+        raw = self.lay_out(name, raw) if self.lay_out else raw
         given, (rows, p) = read_value(name, raw, missing=True), needed.shape
         value, roles = self._roles(given, p) if given.ndim <= 2 else (given, [_UNIT])
         data, shape = value.data, value.shape

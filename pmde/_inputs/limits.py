@@ -4,6 +4,8 @@ MOST_ENTRIES = 10**8  # in one argument
 MOST_RESULTS = 10**9  # in one result
 MOST_KERNEL_ENTRIES = 20_000**2
 MOST_NODES = 2**25
+MOST_DENSE_NODES = 5000
+MOST_TOGETHER, MOST_IN_ALL = 5000, 50_000  # values of a closed form: in one matrix, and in all
 MOST_ORDER = 100
 MOST_STEPS = 2**53  # in discrete time
 
@@ -18,3 +20,13 @@ def check_kernel_size(rows: int, columns: int) -> None:
     """Refuse a dense covariance that is too large."""
     remedy = "Use fewer points, or condition and observe, which need no such matrix."
     check_size("The kernel of X", rows * columns, "entries", MOST_KERNEL_ENTRIES, remedy)
+
+
+def check_closed_form(together: int, in_all: int) -> None:
+    """Refuse a closed form that is too large."""
+    if together > MOST_TOGETHER or in_all > MOST_IN_ALL:
+        raise ValueError(
+            f"The closed form is dense, and the readings and the points of at come to {together} "
+            f"values in one matrix and {in_all} in all; the limits are {MOST_TOGETHER} and "
+            f"{MOST_IN_ALL}. Validate the same model on part of the data, or at fewer points."
+        )

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 from scipy import sparse
 
-#: Numbers, or a variable that stands for them.
-type Tensor = np.ndarray | Variable
+from pmde._ops.arrays import Tensor as Tensor
+
 #: Numbers, labels or dates in any container: a list, NumPy, pandas, xarray or a PyMC variable.
 type Data = ArrayLike | Sequence[object] | Mapping[Hashable, object] | pd.DataFrame | Variable
 #: A matrix of plain numbers.

@@ -50,12 +50,11 @@ def _claim(work: Floats, name: Workspace, matrix: Floats) -> None:
                 raise IndexError(f"{frame.f_code.co_name} holds {name!r}, as {variable}.")
 
 
-def local(sizes: Sizes, work: Floats, name: int, rows: int, columns: int) -> Floats:
+def local(sizes: Sizes, work: Floats, name: Workspace, rows: int, columns: int) -> Floats:
     matrix = window(work, name, 0, 1, rows * columns).reshape(rows, columns)
     if isinstance(sizes[0], Constant):
         return view(np.full((1, sizes.area), np.nan), 0, rows, columns)
-    if isinstance(name, Workspace):
-        _claim(work, name, matrix)
+    _claim(work, name, matrix)
     return matrix
 
 

@@ -1,4 +1,4 @@
-"""Kernels: the compiled functions that Python and PyTensor's graphs call."""
+"""The compiled functions that Python and PyTensor's graphs call."""
 
 import gc
 from collections.abc import Callable, Iterable, Iterator
@@ -12,13 +12,12 @@ import numpy as np
 from numba import types
 from numba.core.compiler import CompileResult
 from numba.core.dispatcher import Dispatcher
-from numpy.typing import ArrayLike
 
 from pmde._jit import mode
 from pmde._jit.cache import cached, version
 from pmde._jit.checked import Constant, interpreted
 from pmde._jit.options import ENTRY
-from pmde._jit.records import Array, Record, declared, numba_type
+from pmde._jit.records import Array, Record, check_shapes, declared, numba_type
 
 
 @contextmanager
@@ -40,34 +39,34 @@ def _arguments(function: Callable[..., object]) -> Iterator[Array | Record]:
             isinstance(argument, Record) and len(argument.fields) != len(argument.kind._fields)
         ):
             raise TypeError(
-                f"{name}, of the kernel {function.__name__}, has no shape. Annotate it, or each "
+                f"{name}, of the compiled {function.__name__}, has no shape. Annotate it, or each "
                 "of its fields, as in Annotated[Floats, 'rows, n']."
             )
         yield argument
 
 
-class Kernel[Result]:
+def flatten[T](arguments: Iterable[T | tuple[T, ...]]) -> list[T]:
+    """`arguments` with each record's arrays in its place."""
+    groups = (cast(tuple[T, ...], x if hasattr(x, "_fields") else (x,)) for x in arguments)
+    return [array for group in groups for array in group]
+
+
+class Compiled[Result]:
     """A compiled entry point that takes a named tuple of sizes, then arrays and records of them.
 
-    Its annotations are its signature; see `records`. Callers give the arrays one by one, with a
-    record's in the order of its fields, since that is how a graph holds them.
+    Its annotations are its signature; see `records`. A record may also be given as its arrays, one
+    by one, since that is how a graph holds it.
 
     One general build serves every size. A *fixed* build has the sizes as compile-time constants,
     which unrolls its small loops; it takes some seconds to compile and is kept on disk.
     """
 
-    def __init__(self, function: Callable[..., Result], words: str | None = None) -> None:
+    def __init__(self, function: Callable[..., Result]) -> None:
         self.name, self.version, self.function = function.__name__, version(function), function
-        self.arguments: list[Array | Record] = (
-            list(_arguments(function))
-            if words is None
-            else [
-                Array("", {"f": "float64", "i": "int64"}[word[0]], ("",) * int(word[1]))
-                for word in words.split()
-            ]
-        )
-        arrays = [a for x in self.arguments for a in (x.fields if isinstance(x, Record) else [x])]
-        self.dtypes, self.ndims = [a.dtype for a in arrays], [len(a.axes) for a in arrays]
+        self.arguments = list(_arguments(function))
+        self.arrays = [array for argument in self.arguments for array in argument.fields]
+        #: What it returns, if that is declared, as an Op needs.
+        self.result = declared("result", signature(function).return_annotation)
         self._builds: dict[tuple[int, ...] | None, Dispatcher] = {}
 
     def symbol(self, sizes: tuple[int, ...], fixed: bool = False) -> str:
@@ -105,12 +104,18 @@ class Kernel[Result]:
             view.flags.writeable = False
         sizes = type(sizes)(*map(Constant if fixed else int, sizes))  # type: ignore[arg-type]
         with np.errstate(all="ignore"):
-            return cast(Result, interpreted(self.function)(sizes, *self._pack(views)))
+            result = interpreted(self.function)(sizes, *(packed := self._pack(views)))
+        if self.result is not None:
+            pairs = [*zip(self.arguments, packed, strict=True), (self.result, result)]
+            check_shapes(self.name, [(Record("sizes", type(sizes), ()), sizes), *pairs])
+        return cast(Result, result)
 
-    def __call__(self, sizes: tuple[int, ...], *arrays: ArrayLike, fixed: bool = False) -> Result:
-        ready = [np.ascontiguousarray(a, t) for a, t in zip(arrays, self.dtypes, strict=True)]
-        if [array.ndim for array in ready] != self.ndims:
-            raise TypeError(f"{self.name} takes arrays with {self.ndims} axes")
+    def __call__(self, sizes: tuple[int, ...], *arguments: object, fixed: bool = False) -> Result:
+        ready = []
+        for given, array in zip(flatten(arguments), self.arrays, strict=True):
+            ready.append(np.ascontiguousarray(given, array.dtype))
+            if ready[-1].ndim != len(array.axes):
+                raise TypeError(f"{self.name} takes {array.name} with the axes {array.axes}.")
         if mode.CHECKED:
             return self.interpret(sizes, ready, fixed)
         try:
@@ -122,11 +127,3 @@ class Kernel[Result]:
             if isinstance(cause, KeyboardInterrupt):
                 raise cause from None
             raise
-
-
-def kernel(words: str) -> Callable[[Callable[..., object]], Kernel]:
-    """Decorate a function as a `Kernel` whose arrays have no declared shapes.
-
-    `words` has one for each: ``f`` or ``i`` for float64 or int64, then its number of axes.
-    """
-    return lambda function: Kernel(function, words)

@@ -1,11 +1,12 @@
 """What the arguments of compiled functions are: arrays with shapes, records, and workspaces.
 
-An array is annotated with its axes, as in ``Annotated[Floats, "rows | 1, n + k"]``. An axis is a
-sum of numbers and names, and ``|`` separates alternatives. A name is a field of the sizes, or else
-stands for one length throughout a call. A *record* is a `NamedTuple` of such arrays.
+An array is annotated with its axes, as in ``Annotated[Floats, "rows | 1, n + k"]``. An axis is an
+expression in numbers and names, and ``|`` separates alternatives. A name is a field of the sizes, or
+else stands for one length throughout a call; ``name = rows | 1`` names the alternative that is
+taken. A *record* is a `NamedTuple` of such arrays.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Annotated, NamedTuple, cast, get_args, get_origin
 
@@ -35,6 +36,11 @@ class Array(NamedTuple):
     name: str
     dtype: str
     axes: tuple[str, ...]
+
+    @property
+    def fields(self) -> tuple["Array", ...]:
+        """Itself, so that arrays and records can be listed alike."""
+        return (self,)
 
 
 class Record(NamedTuple):
@@ -70,12 +76,28 @@ def is_fixed(sizes: types.BaseTuple) -> bool:
     return isinstance(sizes[0], types.Literal)
 
 
-def _lengths(axis: str, known: Mapping[str, int]) -> Iterator[int | None]:
+def name_lengths[L](
+    shapes: Iterable[tuple[Array, Sequence[L | None]]], sizes: Mapping[str, L]
+) -> dict[str, L]:
+    """`sizes`, and the length that each further name first has in these shapes."""
+    known = dict(sizes)
+    for array, shape in shapes:
+        for axis, length in zip(array.axes, shape, strict=False):
+            if (name := axis.partition("=")[0].strip()).isidentifier() and length is not None:
+                known.setdefault(name, length)
+    return known
+
+
+def _lengths[L](axis: str, known: Mapping[str, L]) -> Iterator[L | None]:
     """The length of each alternative, or None where a name in it is unknown."""
-    for alternative in axis.split("|"):
-        words = [word.strip() for word in alternative.split("+")]
-        terms = [int(word) if word.isdigit() else known.get(word) for word in words]
-        yield None if None in terms else sum(cast(list[int], terms))
+    for alternative in axis.rpartition("=")[2].split("|"):
+        code = compile(alternative.strip(), axis, "eval")
+        yield eval(code, {}, known) if set(code.co_names) <= set(known) else None
+
+
+def infer_shape[L](array: Array, known: Mapping[str, L]) -> tuple[L | None, ...]:
+    """An array's shape, with None for a length that `known` does not settle."""
+    return tuple(None if "|" in axis else next(_lengths(axis, known)) for axis in array.axes)
 
 
 def check_shapes(caller: str, arguments: list[tuple[Array | Record, object]]) -> None:
@@ -89,10 +111,7 @@ def check_shapes(caller: str, arguments: list[tuple[Array | Record, object]]) ->
             arrays += [(field, getattr(value, field.name)) for field in argument.fields]
         elif all(isinstance(x, int) for x in cast(NamedTuple, value)):  # the sizes
             known |= cast(NamedTuple, value)._asdict()
-    for array, found in arrays:
-        for axis, length in zip(array.axes, found.shape, strict=False):
-            if axis.isidentifier():
-                known.setdefault(axis, length)
+    known = name_lengths([(array, found.shape) for array, found in arrays], known)
     for array, found in arrays:
         fits = found.ndim == len(array.axes) and all(
             {length, None} & set(_lengths(axis, known))

@@ -1,6 +1,6 @@
 """A few operations that take NumPy arrays and PyTensor variables alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 import numpy as np
@@ -9,27 +9,29 @@ from pytensor.graph import Variable
 from scipy import sparse
 
 #: Numbers for a `Posterior`, or a variable for a model. Code that takes one is written for both.
-type Array = np.ndarray | pt.TensorVariable
+type Tensor = np.ndarray | Variable
+#: Gives new standard normals of a shape.
+type Normals = Callable[..., Tensor]
 
 
-def module(*arrays: Array) -> ModuleType:
+def module(*arrays: Tensor) -> ModuleType:
     """`pytensor.tensor` if any argument is a variable, else NumPy."""
     return pt if any(isinstance(x, Variable) for x in arrays) else np
 
 
-def join(parts: Sequence[Array], axis: int = -1) -> Array:
+def join(parts: Sequence[Tensor], axis: int = -1) -> Tensor:
     """Concatenate."""
-    return module(*parts).concatenate(parts, axis=axis)
+    return parts[0] if len(parts) == 1 else module(*parts).concatenate(parts, axis=axis)
 
 
-def scatter(values: Array, targets: np.ndarray, size: int) -> Array:
+def scatter(values: Tensor, targets: np.ndarray, size: int) -> Tensor:
     """Sum `values` into `size` places; a variable may have leading axes."""
     if module(values) is np:
         return np.bincount(targets, values, size).astype(float)
     return pt.zeros((*values.shape[:-1], size), dtype="float64")[..., targets].inc(values)
 
 
-def apply(matrix: sparse.sparray, x: Array) -> Array:
+def apply(matrix: sparse.sparray, x: Tensor) -> Tensor:
     """A constant sparse matrix times a vector."""
     if module(x) is np:
         return matrix @ x

@@ -1,79 +1,54 @@
 """The Ops behind `cov_func`, as functions of numbers or variables."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-from pytensor.gradient import disconnected_type
-
-from pmde._ops.arrays import module
-from pmde._ops.kernel import KernelOp, is_used
-from pmde._ops.sparse import LeastSquares, Solution, entry_places
+from pmde._ops.arrays import Tensor, module
+from pmde._ops.compiled import CompiledOp, Variables, is_used
+from pmde._ops.sparse import LeastSquares, entry_places, least_squares
 from pmde._solvers.covariance import products
-from pmde._solvers.sparse import least_squares as solver
 from pmde._solvers.sparse.analysis import Plan, Size
+from pmde._solvers.sparse.least_squares import LOSS, Solution
 
 _UNSIZED = products.Unsized()
 
 
-class Gram(KernelOp):
+class Gram(CompiledOp[Tensor]):
     """Covariances along a chain."""
 
-    kernel = products.gram
-    results = "f2"
+    function = products.gram
 
-    def infer_shape(self, node: Any, shapes: Any) -> Any:
-        return [(shapes[3][0], shapes[4][0])]
-
-    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Any) -> Any:
-        known = _GramReverse(_UNSIZED)(*inputs, cotangents[0])
-        return self.gradients(inputs, dict(enumerate(known)))
+    def pullback(self, inputs: Variables, outputs: Variables, cotangents: Variables) -> Variables:
+        return self.gradients(inputs, **_GramReverse(_UNSIZED).run(*inputs, *cotangents)._asdict())
 
 
-class _GramReverse(KernelOp):
-    kernel = products.gram_reverse
-    results = "f3 f2 f2"
-
-    def infer_shape(self, node: Any, shapes: Any) -> Any:
-        return shapes[:3]
+class _GramReverse(CompiledOp[products.Chain]):
+    function = products.gram_reverse
 
 
-def gram(*arrays: Any) -> Any:
+def gram(chain: products.Chain, rows: Tensor, columns: Tensor) -> Tensor:
     """`pmde._solvers.covariance.products.gram`."""
-    return products.gram(_UNSIZED, *arrays)[0] if module(*arrays) is np else Gram(_UNSIZED)(*arrays)
+    return Gram(_UNSIZED).run(chain, rows, columns)
 
 
-class _SampledProduct(KernelOp):
-    kernel = products.sampled_product
-    results = "f1"
-
-    def infer_shape(self, node: Any, shapes: Any) -> Any:
-        return [shapes[2]]
+class _SampledProduct(CompiledOp[Tensor]):
+    function = products.sampled_product
 
 
 class Responses(LeastSquares):
     """(SᵀS)⁻¹ times many loads, with a gradient for S and for the loads."""
 
-    def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[False, i in (7, 9), *[False] * 5] for i in range(len(node.inputs))]
+    sources, sinks = ("s", "loads"), ("x",)
 
-    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Any) -> Any:
-        known = {}
-        if is_used(cotangents[1]):
-            pattern, product = entry_places(*inputs[:3]), _SampledProduct(_UNSIZED)
-            there = Solution(*outputs)
-            back = Solution(*self(*inputs[:9], cotangents[1], *inputs[10:]))
-            gs = product(there.e, back.x, *pattern) + product(back.e, there.x, *pattern)
-            known = {7: gs, 9: back.x}
-        gradients = self.gradients(inputs, known)
-        return [g if i in known else disconnected_type() for i, g in enumerate(gradients)]
+    def pullback(self, inputs: Variables, outputs: Variables, cotangents: Variables) -> Variables:
+        given, there, gx = self.named(inputs), Solution(*outputs), Solution(*cotangents).x
+        if not is_used(gx):
+            return self.gradients(inputs, s=given.s.zeros_like(), loads=given.loads.zeros_like())
+        pattern = entry_places(given.starts, given.columns, given.position)
+        back, product = self.again(inputs, loads=gx), _SampledProduct(_UNSIZED)
+        gs = product(there.e, back.x, *pattern) + product(back.e, there.x, *pattern)
+        return self.gradients(inputs, s=gs, loads=back.x)
 
 
-def responses(plan: tuple[Size, Plan], s: Any, loads: Any) -> tuple[Any, Any]:
+def responses(plan: tuple[Size, Plan], s: Tensor, loads: Tensor) -> tuple[Tensor, Tensor]:
     """Each row of `loads` times (SᵀS)⁻¹, and whether the solve worked."""
-    (size, tables), xp, none = plan, module(s, loads), np.zeros(0)
-    B, g = (xp.zeros((loads.shape[0], k), dtype="float64") for k in (len(tables.starts) - 1, 0))
-    no_rows = np.zeros((0, size.n))
-    arrays = *tables, s, B, loads, no_rows, none, g, none, none, no_rows
-    report, x, *_ = solver.least_squares(size, *arrays) if xp is np else Responses(size)(*arrays)
-    return x, report[solver.LOSS] < 1
+    B = module(s, loads).zeros((loads.shape[0], len(plan[1].starts) - 1), dtype="float64")
+    solution = least_squares(plan, s, B, loads=loads, op=Responses)
+    return solution.x, solution.report[LOSS] < 1

@@ -1,14 +1,15 @@
 """A PyMC distribution from a symbolic draw and a symbolic log density."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
 from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import collect_default_updates
+from pytensor.graph import Variable
 from pytensor.raise_op import CheckAndRaise
 
+from pmde._ops.arrays import Tensor
 from pmde._ops.graphs import substitute
 
 #: Wraps the draw of a prior with flat directions, with False as its second argument.
@@ -21,8 +22,8 @@ improper = CheckAndRaise(
 class GaussianRV(SymbolicRandomVariable):
     """Its inputs are some generators and then the parameters."""
 
-    density: Callable[..., Any]
-    shape: Callable[..., Any]
+    density: Callable[..., Variable]
+    shape: Callable[..., tuple]
     generators: int
 
     def __eq__(self, other: object) -> bool:
@@ -52,12 +53,12 @@ class GMRFRV(GaussianRV):
 
 def make_rv(
     kind: type[GaussianRV],
-    parameters: Sequence[Any],
-    draw: Callable[..., Any],
-    density: Callable[..., Any],
-    shape: Callable[..., Any],
+    parameters: Sequence[Tensor],
+    draw: Callable[..., Variable],
+    density: Callable[..., Variable],
+    shape: Callable[..., tuple],
     support: int | None = None,
-) -> Any:
+) -> Variable:
     """Return a random variable; each function takes the parameters last.
 
     `draw` first takes a function from a shape to new standard normals, and `density` the value.
@@ -68,7 +69,7 @@ def make_rv(
     inner = [x.type() for x in inputs]
     rng = inner[0]
 
-    def normals(*size: Any) -> Any:
+    def normals(*size: int | Variable) -> Variable:
         nonlocal rng
         rng, z = pt.random.normal(size=size, rng=rng, dtype="float64", return_next_rng=True)
         return z
@@ -90,10 +91,12 @@ def make_rv(
 
 
 @_logprob.register(GaussianRV)
-def _log_density(op: GaussianRV, value: Any, *inputs: Any, **kwargs: Any) -> Any:
+def _log_density(
+    op: GaussianRV, value: Sequence[Variable], *inputs: Variable, **kwargs: object
+) -> Variable:
     return pt.as_tensor(op.density(value[0], *inputs[op.generators :]))
 
 
 @_support_point.register(GaussianRV)
-def _zeros(op: GaussianRV, rv: Any, *inputs: Any) -> Any:
+def _zeros(op: GaussianRV, rv: Variable, *inputs: Variable) -> Variable:
     return pt.zeros(op.shape(*inputs[op.generators :]))

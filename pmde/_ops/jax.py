@@ -1,48 +1,52 @@
-"""The Ops under JAX, as callbacks into the same compiled kernels.
+"""The Ops under JAX, as callbacks into the same compiled functions.
 
 Their gradients come from the Ops' own `pullback`, so nothing is written twice.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from jax.custom_derivatives import SymbolicZero
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from pymc.sampling.jax import get_jaxified_graph
 from pytensor.gradient import DisconnectedType, NullType, disconnected_type
-from pytensor.graph import Constant
+from pytensor.graph import Apply, Constant, Op
 from pytensor.link.jax.dispatch import jax_funcify
+from pytensor.tensor.exceptions import ShapeError
 
-from pmde._ops.held import Held
-from pmde._ops.kernel import KernelOp
+from pmde._ops.compiled import CompiledOp
 from pmde._ops.newton import Newton
+from pmde._ops.stop_gradient import StopGradient
+
+type Arrays = tuple[jax.Array, ...]
+#: What a call keeps for its gradient: its arguments, which of them move, and its results.
+type Kept = tuple[list[jax.Array], list[tuple[()] | None], Arrays]
 
 
-def _callback(op: Any, node: Any) -> Callable[..., tuple[Any, ...]]:
+def _callback(op: Op, node: Apply) -> Callable[..., Arrays]:
     """The node as a JAX function, with no gradient, of those inputs that are not constants."""
     inputs = [x if isinstance(x, Constant) else x.type() for x in node.inputs]
     free = [x for x in inputs if not isinstance(x, Constant)]
     # Chains run in threads, which the compiled function allows and PyTensor's wrapper does not.
     compiled = pytensor.function(free, op(*inputs, return_list=True), mode="NUMBA").vm.jit_fn
 
-    def run(*arrays: Any) -> tuple[np.ndarray, ...]:
+    def run(*arrays: jax.Array) -> tuple[np.ndarray, ...]:
         return tuple(compiled(*(np.array(x, order="C") for x in arrays)))
 
-    def call(*arrays: Any) -> tuple[Any, ...]:
-        if hasattr(op, "infer_shape"):
-            given = iter(arrays)
-            known = [(x.data if isinstance(x, Constant) else next(given)).shape for x in inputs]
+    def call(*arrays: jax.Array) -> Arrays:
+        given = iter(arrays)
+        known = [(x.data if isinstance(x, Constant) else next(given)).shape for x in inputs]
+        try:
             shapes = op.infer_shape(node, known)
-        elif all(x.dtype == "float64" for x in free):  # the sizes depend on no float's value
+        except ShapeError:
+            if any(x.dtype != "float64" for x in free):  # sizes depend on no float's value
+                raise NotImplementedError(
+                    "Under JAX, the times and units of a process must be constants. Freeze the "
+                    "model's data, or use the Numba backend."
+                ) from None
             shapes = [x.shape for x in run(*(np.ones(x.shape) for x in arrays))]
-        else:
-            raise NotImplementedError(
-                "Under JAX, the times and units of a process must be constants. Freeze the model's "
-                "data, or use the Numba backend."
-            )
         results = map(jax.ShapeDtypeStruct, shapes, (x.dtype for x in node.outputs))
         return jax.pure_callback(run, tuple(results), *arrays, vmap_method="sequential")
 
@@ -50,8 +54,13 @@ def _callback(op: Any, node: Any) -> Callable[..., tuple[Any, ...]]:
 
 
 def _pullback(
-    op: Any, node: Any, arrays: Sequence[Any], moved: Sequence[bool], results: Any, weights: Any
-) -> tuple[Any, ...]:
+    op: Op,
+    node: Apply,
+    arrays: Sequence[jax.Array],
+    moved: Sequence[bool],
+    results: Arrays,
+    weights: Arrays,
+) -> tuple[jax.Array | None, ...]:
     """The gradients for those `arrays` that are `moved`, given `weights` on the `results`."""
     used = [not isinstance(w, SymbolicZero) and w.dtype == np.float64 for w in weights]
     values = [*arrays, *results, *(w for w, on in zip(weights, used, strict=True) if on)]
@@ -72,8 +81,10 @@ def _pullback(
     return tuple(next(gradients) if on else None for on in wanted)
 
 
-def _without_constants(node: Any, function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arrays: Any) -> Any:
+def _without_constants(
+    node: Apply, function: Callable[..., Arrays]
+) -> Callable[..., Arrays | jax.Array]:
+    def call(*arrays: jax.Array) -> Arrays | jax.Array:
         pairs = zip(arrays, node.inputs, strict=True)
         results = function(*(jax.numpy.asarray(a) for a, x in pairs if not isinstance(x, Constant)))
         return results if len(results) > 1 else results[0]
@@ -81,17 +92,17 @@ def _without_constants(node: Any, function: Callable[..., Any]) -> Callable[...,
     return call
 
 
-@jax_funcify.register(KernelOp)
-def _kernel(op: KernelOp, node: Any, **kwargs: Any) -> Callable[..., Any]:
+@jax_funcify.register(CompiledOp)
+def _compiled(op: CompiledOp, node: Apply, **kwargs: object) -> Callable[..., Arrays | jax.Array]:
     call = _callback(op, node)
 
-    def forward(*primals: Any) -> tuple[Any, Any]:
+    def forward(*primals: CustomVJPPrimal) -> tuple[Arrays, Kept]:
         arrays = [x.value for x in primals]
         results = call(*arrays)
         # None or an empty tuple: which of the two is static, where a flag would be traced.
         return results, (arrays, [() if x.perturbed else None for x in primals], results)
 
-    def backward(kept: Any, weights: Any) -> tuple[Any, ...]:
+    def backward(kept: Kept, weights: Arrays) -> tuple[jax.Array | None, ...]:
         return _pullback(op, node, kept[0], [x is not None for x in kept[1]], kept[2], weights)
 
     function = jax.custom_vjp(call)
@@ -100,11 +111,11 @@ def _kernel(op: KernelOp, node: Any, **kwargs: Any) -> Callable[..., Any]:
 
 
 @jax_funcify.register(Newton)
-def _newton(op: Newton, node: Any, **kwargs: Any) -> Callable[..., Any]:
+def _newton(op: Newton, node: Apply, **kwargs: object) -> Callable[..., Arrays | jax.Array]:
     call = _callback(op, node)
     return _without_constants(node, lambda *arrays: call(*jax.lax.stop_gradient(arrays)))
 
 
-@jax_funcify.register(Held)
-def _held(op: Held, **kwargs: Any) -> Callable[..., Any]:
+@jax_funcify.register(StopGradient)
+def _stop_gradient(op: StopGradient, **kwargs: object) -> Callable[..., Arrays | jax.Array]:
     return jax.lax.stop_gradient

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.graph import Apply, Constant, Op, graph_replace
+from numba.core.dispatcher import Dispatcher
+from pytensor.compile import Function
+from pytensor.graph import Apply, Constant, Op, Variable, graph_replace
 from pytensor.graph.traversal import truncated_graph_inputs
 from pytensor.link.numba.dispatch.basic import (
     numba_funcify_ensure_cache,
@@ -20,47 +21,49 @@ from pmde._jit.cache import fingerprint
 from pmde._solvers.newton import search
 
 #: A graph's own inputs, and its outputs.
-Graph = tuple[list[Any], list[Any]]
+Graph = tuple[list[Variable], list[Variable]]
 
 
 class Newton(Op):
     """Takes the readings and then `arguments`, on which both graphs draw. It has no gradient."""
 
-    def __init__(self, graphs: list[Graph], arguments: list[Any]) -> None:
+    def __init__(self, graphs: list[Graph], arguments: list[Variable]) -> None:
         self.graphs, self.arguments = graphs, arguments
-        self._search: Any = None
+        self._search: search.Step | None = None
         super().__init__()
 
     def __str__(self) -> str:
         return "Newton"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_search": None}
 
-    def make_node(self, *inputs: Any) -> Any:
+    def make_node(self, *inputs: Variable) -> Apply:
         return Apply(self, list(inputs), [pt.vector(dtype="int64"), pt.vector(dtype="float64")])
 
-    def infer_shape(self, node: Any, shapes: Any) -> Any:
+    def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> Sequence[tuple]:
         return [(1,), shapes[0]]
 
-    def connection_pattern(self, node: Any) -> list[list[bool]]:
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[False, False] for _ in node.inputs]
 
-    def functions(self, mode: Any) -> list[Any]:
+    def functions(self, mode: pytensor.Mode | str) -> list[Function]:
         """The two graphs as PyTensor functions."""
         return [
             pytensor.function([*own, *self.arguments], outputs, mode=mode, on_unused_input="ignore")
             for own, outputs in self.graphs
         ]
 
-    def perform(self, node: Any, inputs: Sequence[np.ndarray], outputs: Any) -> None:
+    def perform(
+        self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[np.ndarray]]
+    ) -> None:
         if self._search is None:
             self._search = search.searcher(*self.functions(pytensor.Mode("py", "merge")))
         with np.errstate(all="ignore"):
             outputs[0][0], outputs[1][0] = self._search(*inputs)
 
 
-def find_mode(y: Any, terms: Graph, solve: Graph) -> tuple[Any, Any]:
+def find_mode(y: Variable, terms: Graph, solve: Graph) -> tuple[Variable, Variable]:
     """The status and result of `pmde._solvers.newton.search.searcher`, as variables.
 
     Whatever the graphs compute without their own inputs is computed once, outside the search.
@@ -78,7 +81,7 @@ def find_mode(y: Any, terms: Graph, solve: Graph) -> tuple[Any, Any]:
 
 
 @register_funcify_and_cache_key(Newton)
-def _compile(op: Newton, node: Any, **kwargs: Any) -> tuple[Any, str | None]:
+def _compile(op: Newton, node: Apply, **kwargs: object) -> tuple[Dispatcher, str | None]:
     parts = [numba_funcify_ensure_cache(f.maker.fgraph) for f in op.functions("NUMBA")]
     functions, keys = zip(*parts, strict=True)
     version = fingerprint(Path(__file__).parent, Path(search.__file__).parent)

@@ -1,1 +1,1 @@
-"""Processes and their posteriors, and the reading of users' data."""
+"""What users build: equations, their sums, and the variables that they add to a model."""

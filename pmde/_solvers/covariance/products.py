@@ -8,12 +8,12 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Floats, Ints, Kernel, inner
+from pmde._jit import Compiled, Floats, Ints, inner
 from pmde._jit.interrupts import interrupted
 
 
 class Unsized(NamedTuple):
-    """In place of a kernel's sizes, which these read from their arrays."""
+    """In place of the sizes, which these functions read from their arrays."""
 
     nothing: int = 0
 
@@ -49,10 +49,10 @@ def _carry(
             w[i - 1, c] = total
 
 
-@Kernel
+@Compiled
 def gram(
     _: Unsized, chain: Chain, rows: Annotated[Ints, "a"], columns: Annotated[Ints, "b"]
-) -> tuple[np.ndarray]:
+) -> Annotated[Floats, "a, b"]:
     """Return the covariances of two sets of positions, by a pass for each of the smaller set."""
     A, V, C = chain
     K, v, w = np.zeros((len(rows), len(columns))), np.empty(V.shape), np.empty(V.shape)
@@ -68,17 +68,17 @@ def gram(
             for r in range(V.shape[1]):
                 total += C[i, r] * v[i, r] if i >= j else w[i, r] * V[i, r]
             K[(b, a) if swapped else (a, b)] = total
-    return (K,)
+    return K
 
 
-@Kernel
+@Compiled
 def gram_reverse(
     _: Unsized,
     chain: Chain,
     rows: Annotated[Ints, "a"],
     columns: Annotated[Ints, "b"],
     gK: Annotated[Floats, "a, b"],
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> Chain:
     """Return the gradients for A, V and C, given the gradient for the result of `gram`."""
     A, V, C = chain
     (count, n), gA, gV, gC = V.shape, np.zeros(A.shape), np.zeros(V.shape), np.zeros(V.shape)
@@ -112,20 +112,20 @@ def gram_reverse(
         for r in range(n):
             gV[j, r] += gv[j, r]
             gC[j, r] += gw[j, r]
-    return gA, gV, gC
+    return Chain(gA, gV, gC)
 
 
-@Kernel
+@Compiled
 def sampled_product(
     _: Unsized,
     left: Annotated[Floats, "c, m"],
     right: Annotated[Floats, "c, n"],
     rows: Annotated[Ints, "entries"],
     columns: Annotated[Ints, "entries"],
-) -> tuple[np.ndarray]:
+) -> Annotated[Floats, "entries"]:
     """Return the entries of leftᵀ·right on a sparse pattern."""
     entries = np.zeros(len(rows))
     for k in range(len(left)):
         for a in range(len(rows)):
             entries[a] += left[k, rows[a]] * right[k, columns[a]]
-    return (entries,)
+    return entries

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Floats, Kernel, allocating
+from pmde._jit import Compiled, Floats, allocating
 
 LARGE_PRIME = 100  # from here, Bluestein's transforms of a power of two cost less than p passes
 
@@ -80,8 +80,8 @@ def _transform_first_axis(x: np.ndarray, n: int) -> np.ndarray:
     return out
 
 
-@Kernel
-def hartley(cells: Cells, values: Annotated[Floats, "cells"]) -> tuple[np.ndarray]:
+@Compiled
+def hartley(cells: Cells, values: Annotated[Floats, "cells"]) -> Annotated[Floats, "cells"]:
     """Transform a grid's values, flattened in C order."""
     x, out = np.empty(len(values), np.complex128), np.empty(len(values))
     if len(values) != cells.first * cells.second * cells.third:
@@ -92,4 +92,4 @@ def hartley(cells: Cells, values: Annotated[Floats, "cells"]) -> tuple[np.ndarra
         x = _transform_first_axis(x, n)
     for i in range(len(x)):
         out[i] = x[i].real - x[i].imag
-    return (out,)
+    return out

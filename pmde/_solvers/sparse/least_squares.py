@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Floats, Kernel, allocating, inner
+from pmde._jit import Compiled, Floats, allocating, inner
 from pmde._jit.interrupts import interrupted
 from pmde._solvers.sparse import banded, blas, supernodal
 from pmde._solvers.sparse.symbolic import PANEL, STACK, Plan, Size
@@ -27,9 +27,26 @@ class Problem(NamedTuple):
     G: Annotated[Floats, "k, n"]
     tau: Annotated[Floats, "k"]
     g: Annotated[Floats, "c, k"]
-    t: Annotated[Floats, "entries | 0"]  # of T, on the same pattern; if empty, nothing is inverted
+    t: Annotated[Floats, "inverted = entries | 0"]  # of T, on the same pattern
     weights: Annotated[Floats, "m | 0"]  # if empty, W is I
     normals: Annotated[Floats, "draws, n + k"]
+
+
+class Solution(NamedTuple):
+    """Z is the covariance of x, dense rows included.
+
+    The report has log det SᵀWS + log |det M|, the first problem's sum of squares less 2·load·x, and
+    an estimate of the rounding error in the first. If the solve fails, all three are inf, the draws
+    NaN and the rest 0.
+    """
+
+    report: Annotated[Floats, "3"]
+    x: Annotated[Floats, "c, n"]
+    e: Annotated[Floats, "c, m"]  # b − Sx
+    alpha: Annotated[Floats, "c, k"]  # M⁻¹(g − G·the solution without dense rows)
+    TZ: Annotated[Floats, "inverted"]  # T·Z on the pattern
+    diagonal: Annotated[Floats, "k"]  # of M⁻¹
+    draws: Annotated[Floats, "draws, n"]  # from N(0, Z)
 
 
 @allocating
@@ -139,25 +156,9 @@ def _invert(M: Annotated[Floats, "k, k"], scales: Annotated[Floats, "k"]) -> flo
     return logdet
 
 
-@Kernel
-def least_squares(size: Size, plan: Plan, problem: Problem) -> tuple[np.ndarray, ...]:
-    """Solve for each row of B and g. Z is the covariance of x, dense rows included.
-
-    Returns
-    -------
-    report
-        log det SᵀWS + log |det M|, the first problem's sum of squares less 2·load·x, and an
-        estimate of the rounding error in the first. If the solve fails, all are inf, the
-        draws NaN and the rest 0.
-    x, e, alpha
-        For each problem: the solution, b − Sx, and M⁻¹(g − G·the solution without dense rows).
-    TZ
-        T·Z on the pattern.
-    diagonal
-        Of M⁻¹.
-    draws
-        From N(0, Z), one for each row of `normals`.
-    """
+@Compiled
+def least_squares(size: Size, plan: Plan, problem: Problem) -> Solution:
+    """Solve for each row of B and g."""
     starts, columns, position = plan.starts, plan.columns, plan.position
     s, B, loads, G, tau, g, t, weights, normals = problem
     n, c, k = size.n, len(B), len(G)
@@ -222,4 +223,4 @@ def least_squares(size: Size, plan: Plan, problem: Problem) -> tuple[np.ndarray,
         report[:] = np.inf
         x[:], e[:], alpha[:], TZ[:], diagonal[:] = 0.0, 0.0, 0.0, 0.0, 0.0
         draws[:] = np.nan
-    return report, x, e, alpha, TZ, diagonal, draws
+    return Solution(report, x, e, alpha, TZ, diagonal, draws)

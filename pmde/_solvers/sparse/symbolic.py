@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Ints, Kernel, allocating
+from pmde._jit import Compiled, Ints, allocating
 
 # The columns of the table of supernodes. Its last row holds the ends.
 FIRST, ROWS, PANEL, PARENT, STACK = range(5)
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     pairs: Annotated[Ints, "pairs"]  # the factor's entry for each pair of entries in a row of S
 
 
-@Kernel
+@Compiled
 def count_links(
     size: Size,
     starts: Annotated[Ints, "m + 1"],
@@ -65,7 +65,7 @@ def _parents(starts: Annotated[Ints, "n + 1"], neighbours: Annotated[Ints, "link
     return parent
 
 
-@Kernel
+@Compiled
 def postorder(
     size: Size, starts: Annotated[Ints, "n + 1"], neighbours: Annotated[Ints, "links"]
 ) -> np.ndarray:
@@ -114,7 +114,7 @@ def _column_counts(
     return count
 
 
-@Kernel
+@Compiled
 def supernodes(
     size: Size, starts: Annotated[Ints, "n + 1"], neighbours: Annotated[Ints, "links"]
 ) -> np.ndarray:
@@ -150,7 +150,7 @@ def supernodes(
     return table[: s + 1].copy()
 
 
-@Kernel
+@Compiled
 def structure(
     size: Size,
     starts: Annotated[Ints, "n + 1"],

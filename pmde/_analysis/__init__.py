@@ -1,1 +1,0 @@
-"""What an equation means: its dynamics, its kernel, and checks against the closed form."""

@@ -1,0 +1,1 @@
+"""Checking a fit, and reading an equation."""

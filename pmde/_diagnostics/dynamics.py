@@ -1,0 +1,312 @@
+"""The poles and responses of an equation, for each posterior draw."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import linalg
+
+from pmde._diagnostics import roots
+from pmde._inputs.arrays import to_floats
+from pmde._inputs.draws import Draws
+from pmde._inputs.types import Data, Idata
+from pmde._model.time.binding import bind_alone
+from pmde._model.time.recursion import Recursion
+from pmde._plots.panels import Panels
+from pmde._plots.responses import plot_bands
+from pmde._posterior.posterior import Posterior
+from pmde._processes.process import Process
+from pmde._solvers.dense import Equation
+
+if TYPE_CHECKING:
+    import control
+    from scipy import signal
+
+
+def _grid(name: str, raw: Data) -> np.ndarray:
+    grid = np.atleast_1d(to_floats(name, raw))
+    if grid.ndim != 1 or grid.size == 0 or grid.min() < 0:
+        raise ValueError(f"{name} must be a vector of numbers from 0 up, in the equation's units.")
+    return grid
+
+
+def _undamped(omega: float) -> ValueError:
+    return ValueError(f"omega holds {omega:g}, an undamped pole. Leave it out.")
+
+
+class Dynamics:
+    """What an equation means: its poles, gain, responses and spectrum, as posteriors.
+
+    Results lead with chain and draw if there are draws, then with ``unit`` if coefficients differ
+    by unit, and end with ``output`` and ``input`` if there are several. `az.summary` takes them as
+    they are. Times are in the equation's unit and frequencies in radians per unit.
+
+    Parameters
+    ----------
+    source
+        A process in time, or its `Posterior`, which knows the names of units, inputs and outputs.
+    idata
+        Draws or a point, as for `Posterior`.
+    unit_dim
+        For a process, the coordinate that labels its units.
+
+    Examples
+    --------
+    >>> from pmde import D, ODE, Dynamics
+    >>> modes = Dynamics(ODE(D**2 + D + 25, noise=1)).modes().isel(pole=0)
+    >>> print(f"{modes.natural_frequency:.1f} {modes.damping_ratio:.1f}")
+    5.0 0.1
+    """
+
+    def __init__(
+        self, source: Process | Posterior, idata: Idata = None, *, unit_dim: str | None = None
+    ) -> None:
+        draws, inputs, outputs = Draws(idata), None, None
+        if isinstance(source, Posterior) and isinstance(model := source._model, Recursion):
+            observations, rows, outputs = source._observations, model.problem.rows, model.outputs
+            system = model.problem.system.at(observations.split(observations.parameters)[1][0])
+            units, inputs, count = rows.units, rows.input_names, len(model.terms)
+        elif isinstance(source, Process) and source._domain is None:
+            system, units = bind_alone(source._terms, unit_dim, draws.dim_labels())
+            count = len(source._terms)
+        else:
+            raise TypeError(
+                f"source is a {type(source).__name__}. Pass a process in time or its Posterior."
+            )
+        values = np.array([v for (v,) in draws.evaluate([system.values], units)])
+        self._lead = dict(draws.coords)
+        if values.shape[1] > 1:
+            self._lead["unit"] = np.asarray(units.labels)
+        system = system.at(values.reshape(-1, values.shape[-1]))
+        self._terms = [system.equation(b, slice(None)) for b in range(count)]
+        self._discrete = self._terms[0].discrete
+        self._ports = {
+            "output": np.asarray(pd.RangeIndex(system.shape.p) if outputs is None else outputs),
+            "input": np.asarray(pd.RangeIndex(system.shape.k) if inputs is None else inputs),
+        }
+
+    def _label(self, name: str, array: np.ndarray, **axes: np.ndarray | range) -> xr.DataArray:
+        coords = {**self._lead, **axes}
+        array = array.reshape([len(labels) for labels in coords.values()])
+        result = xr.DataArray(array, coords, list(coords), name)
+        return result.squeeze([d for d in self._ports if result.sizes.get(d) == 1], drop=True)
+
+    def _driven(self) -> list[Equation]:
+        """The terms that inputs reach. One that only has D keeps no states."""
+        if not len(self._ports["input"]):
+            raise ValueError("The process has no inputs to respond to. Give it forcing, B or D.")
+        return [
+            t if t.B.any() else replace(t, F=t.F[:, :0, :0], B=t.B[:, :0], C=t.C[:, :, :0])
+            for t in self._terms
+        ]
+
+    def _rates(self, F: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The poles, slowest first, and the same in continuous time."""
+        poles, rates = roots.poles(F, self._discrete)
+        order = np.lexsort((-poles.imag, np.abs(rates)))
+        return np.take_along_axis(poles, order, -1), np.take_along_axis(rates, order, -1)
+
+    def modes(self) -> xr.Dataset:
+        """The poles: term by term, slowest first, and the upper one of a pair first.
+
+        Each has ``real`` and ``imag`` parts, a ``natural_frequency`` |s|, a ``damping_ratio``
+        −Re s/|s| and a ``time_constant`` −1/Re s. Here s is the pole, or in discrete time its
+        logarithm.
+        """
+        poles, s = (
+            np.hstack(x) for x in zip(*(self._rates(t.F) for t in self._terms), strict=True)
+        )
+        with np.errstate(divide="ignore"):
+            variables = {
+                "real": poles.real,
+                "imag": poles.imag,
+                "natural_frequency": np.abs(s),
+                "damping_ratio": np.where(s == 0, np.nan, -np.cos(np.angle(s))),
+                "time_constant": 1 / (0.0 - s.real),
+            }
+        pole = range(poles.shape[1])
+        return xr.Dataset({n: self._label(n, x, pole=pole) for n, x in variables.items()})
+
+    def _resolve(self, term: Equation, omega: float, right: np.ndarray) -> np.ndarray:
+        """The output's response to exp(iωt) entering through `right`."""
+        eye = np.eye(term.F.shape[-1])
+        pencil = eye - np.exp(-1j * omega) * term.F if self._discrete else 1j * omega * eye - term.F
+        try:
+            return term.C @ np.linalg.solve(pencil, right)
+        except np.linalg.LinAlgError as error:
+            raise _undamped(omega) from error
+
+    def gain(self) -> xr.DataArray:
+        """The steady-state change in each output for a unit change in each input."""
+        terms = self._driven()
+        if any((self._rates(term.F)[1].real >= 0).any() for term in terms):
+            raise ValueError(
+                "The driven equation is not stable in every draw, so it has no steady state. Use "
+                "step_response, or keep its coefficients stable."
+            )
+        gain = np.sum([self._resolve(t, 0.0, t.B).real + t.D for t in terms], axis=0)
+        return self._label("gain", gain, **self._ports)
+
+    def _scales(self) -> tuple[float, float]:
+        """The typical slowest and fastest natural frequencies."""
+        sizes = np.median(np.hstack([np.abs(self._rates(t.F)[1]) for t in self._terms]), axis=0)
+        sizes = sizes[(sizes > 0) & (sizes < np.inf)]
+        return (sizes.min(), sizes.max()) if len(sizes) else (1.0, 1.0)
+
+    def _response(self, name: str, t: Data | None, held: bool) -> xr.DataArray:
+        terms = self._driven()
+        if t is None:
+            decay = np.median(-np.hstack([self._rates(term.F)[1].real for term in terms]), axis=0)
+            slowest = self._scales()[0]
+            end = 6 / np.clip(decay.min(initial=slowest), slowest / 20, None)
+            t = np.linspace(0, end, 201)
+            t = np.unique(np.ceil(t)) if self._discrete else t
+        t = _grid("t", t)
+        if self._discrete and (t % 1).any():
+            raise ValueError("t falls between steps, but a StateSpace counts them. Give integers.")
+        grid, back = np.unique(t, return_inverse=True)
+        total = np.zeros(())
+        for term in terms:
+            # The input joins the state, as a constant or as a pulse that has just passed.
+            batch, n, k = term.B.shape
+            joint, state = np.zeros((batch, n + k, n + k)), np.zeros((batch, n + k, k))
+            joint[:, :n, :n] = term.F
+            if held:
+                joint[:, :n, n:], state[:, n:] = term.B, np.eye(k)
+                joint[:, n:, n:] = np.eye(k) * self._discrete
+            if self._discrete or not held:
+                state[:, :n] = term.B
+            outputs, length = [], np.nan
+            for time, h in zip(grid, np.diff(grid, prepend=0), strict=True):
+                if not abs(h - length) <= 1e-13 * h:
+                    length = h
+                    move = (
+                        np.linalg.matrix_power(joint, int(h))
+                        if self._discrete
+                        else linalg.expm(joint * h)
+                    )
+                state = move @ state
+                direct = held or (self._discrete and time == 0)
+                outputs.append(term.C @ state[:, :n] + direct * term.D)
+            total = total + np.stack(outputs, axis=1)[:, back]
+        return self._label(name, total, time=t, **self._ports)
+
+    def step_response(self, t: Data | None = None) -> xr.DataArray:
+        """The output at the times `t` after each input rises by 1 at time 0, from rest."""
+        return self._response("step_response", t, held=True)
+
+    def impulse_response(self, t: Data | None = None) -> xr.DataArray:
+        """The output after a unit impulse at time 0. In continuous time, D's spike is left out."""
+        return self._response("impulse_response", t, held=False)
+
+    def _frequencies(self, omega: Data | None, terms: list[Equation]) -> np.ndarray:
+        if omega is None:
+            low, high = self._scales()
+            grid = np.geomspace(low / 20, np.pi if self._discrete else 20 * high, 200)
+        else:
+            grid = _grid("omega", omega)
+        rates = np.hstack([self._rates(term.F)[1] for term in terms])
+        resonant = roots.is_resonant(grid, rates, self._discrete)
+        if omega is not None and resonant.any():
+            raise _undamped(grid[resonant][0])
+        return grid[~resonant]
+
+    def frequency_response(self, omega: Data | None = None) -> xr.Dataset:
+        """The ``magnitude`` and ``phase`` of the response to each input at the frequencies `omega`.
+
+        The phase is in radians, and continuous from ω = 0 up, whichever frequencies are asked for.
+        It starts at 0, or π if the gain is negative, less π/2 for each integration.
+        """
+        terms = self._driven()
+        omega = self._frequencies(omega, terms)
+        H = np.stack([sum(self._resolve(t, w, t.B) + t.D for t in terms) for w in omega], axis=1)
+        poles = np.hstack([self._rates(term.F)[0] for term in terms])
+        phase = np.empty(H.shape)
+        for i in range(len(H)):
+            phase[i] = roots.phase(H[i], omega, self._joined(terms, i), poles[i], self._discrete)
+        variables = {"magnitude": np.abs(H), "phase": phase}
+        axes = {"omega": omega, **self._ports}
+        return xr.Dataset({n: self._label(n, x, **axes) for n, x in variables.items()})
+
+    def noise_spectrum(self, omega: Data | None = None) -> xr.DataArray:
+        """The two-sided spectral density S of each output: its variance is ∫ S(ω) dω / 2π.
+
+        It is that of the process noise, without measurement errors.
+        """
+        omega = self._frequencies(omega, self._terms)
+        S = [
+            sum((np.abs(self._resolve(t, w, t.G)) ** 2).sum(-1) for t in self._terms) for w in omega
+        ]
+        return self._label(
+            "noise_spectrum", np.stack(S, axis=1), omega=omega, output=self._ports["output"]
+        )
+
+    def plot_step(
+        self,
+        t: Data | None = None,
+        *,
+        prob: float = 0.89,
+        unit: Data | None = None,
+        ax: Panels | None = None,
+    ) -> Panels:
+        """Plot the median step response, in a band that holds `prob`; return the axes.
+
+        There is a panel for each output and input, and a line for each unit, or those in `unit`.
+        """
+        return plot_bands([self.step_response(t)], "time", prob, unit, ax)
+
+    def plot_bode(
+        self,
+        omega: Data | None = None,
+        *,
+        prob: float = 0.89,
+        unit: Data | None = None,
+        ax: Panels | None = None,
+    ) -> Panels:
+        """Plot the magnitude, and the phase in degrees, as `plot_step` does; return the axes."""
+        response = self.frequency_response(omega)
+        phase = np.degrees(response.phase).rename("phase (degrees)")
+        return plot_bands([response.magnitude, phase], "omega", prob, unit, ax)
+
+    def _matrices(
+        self, chain: int, draw: int, unit: Hashable
+    ) -> tuple[np.ndarray, ...]:
+        positions = self._label("", np.arange(len(self._terms[0].F)))
+        for dim, label in {"chain": chain, "draw": draw, "unit": unit}.items():
+            if dim in self._lead:
+                if label not in self._lead[dim].tolist():
+                    raise ValueError(f"{dim}={label!r} is not in {self._lead[dim]}. Pick one.")
+                positions = positions.sel({dim: label})
+        return self._joined(self._driven(), int(positions))
+
+    def _joined(self, terms: list[Equation], i: int) -> tuple[np.ndarray, ...]:
+        """A, B, C and D of the whole sum at position `i`, in SciPy's timing."""
+        A = linalg.block_diag(*(t.F[i] for t in terms))
+        B, C = np.vstack([t.B[i] for t in terms]), np.hstack([t.C[i] for t in terms])
+        D = np.sum([t.D[i] for t in terms], axis=0)
+        return (A, B, C @ A, C @ B + D) if self._discrete else (A, B, C, D)
+
+    def to_scipy(
+        self, *, chain: int = 0, draw: int = 0, unit: Hashable = None
+    ) -> "signal.StateSpace":
+        """One draw, from inputs to outputs, as a `scipy.signal.StateSpace`.
+
+        In discrete time SciPy's input acts a step later than pmde's. So the exported state is the
+        previous step's, and the outputs are the same.
+        """
+        from scipy import signal
+
+        return signal.StateSpace(
+            *self._matrices(chain, draw, unit), **{"dt": 1} if self._discrete else {}
+        )
+
+    def to_control(
+        self, *, chain: int = 0, draw: int = 0, unit: Hashable = None
+    ) -> "control.StateSpace":
+        """`to_scipy` for python-control, which the extra ``control`` installs."""
+        import control
+
+        return control.ss(*self._matrices(chain, draw, unit), dt=int(self._discrete))

@@ -1,0 +1,120 @@
+"""What a field needs to know of the place where it lives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from pytensor.graph import Variable
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from pmde._inputs.axes import Axis
+from pmde._inputs.types import Data
+
+PLAIN = "plain"  # a derivative whose difference is not chosen until its powers are gathered
+
+
+class Difference(NamedTuple):
+    """One of a domain's own operators: along an axis of a grid, or over all of another domain."""
+
+    axis: int
+    kind: str
+
+    def __repr__(self) -> str:
+        return self.kind
+
+
+class Domain(ABC):
+    """Nodes with labels and a mass, differences between them, and interpolation among them.
+
+    A new domain sets `_coords` and `_axes`, and defines `_identity`, `_gradient` and `_locate`. The
+    rest has defaults. The names are private because the domains themselves are public.
+    """
+
+    #: The labels along each axis of a field's values.
+    _coords: Mapping[str, np.ndarray | pd.Index]
+    #: The same, for matching users' arrays to.
+    _axes: tuple[Axis, ...]
+    #: The mass of a node: a row of an equation has the standard deviation noise/√mass.
+    _volume = 1.0
+    #: The spacing and the boundary of each axis along which `D` is defined.
+    _steps: Sequence[float] = ()
+    _boundaries: Sequence[str] = ()
+    #: The dimension of results at chosen points.
+    _point_dim = "point"
+    #: The bandwidth up to which banded QR is chosen.
+    _widest_band = 8
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a field's values."""
+        return tuple(map(len, self._coords.values()))
+
+    @property
+    def size(self) -> int:
+        """The number of nodes."""
+        return prod(self.shape)
+
+    @property
+    def _is_periodic(self) -> bool:
+        return set(self._boundaries) == {"periodic"}
+
+    @abstractmethod
+    def _identity(self) -> list[object]:
+        """What is equal for two objects that are the same domain."""
+
+    @abstractmethod
+    def _locate(self, name: str, X: Data) -> tuple[sparse.csr_array, dict[str, np.ndarray]]:
+        """The matrix that interpolates to the points X, and their coordinates."""
+
+    def _gradient(self) -> sparse.csr_array:
+        """The matrix G with GᵀG = −laplacian."""
+        raise NotImplementedError
+
+    def _expand(self, name: str) -> list[dict[tuple[Difference, ...], float]]:
+        """`laplacian`, `gradient` or `hessian`, as stacked sums of products of differences."""
+        if name == "hessian":
+            raise ValueError("hessian needs a Grid. On a graph, use laplacian for a thin plate.")
+        return [{(Difference(0, name),): 1.0}]
+
+    def _difference(self, difference: Difference) -> tuple[sparse.csr_array, np.ndarray]:
+        """A difference as a matrix, and which of its rows exist."""
+        G = self._gradient()
+        matrix = G if difference.kind == "gradient" else sparse.csr_array(-G.T @ G)
+        return matrix, np.ones(matrix.shape[0], bool)
+
+    def _symbol(self, differences: Sequence[Difference]) -> np.ndarray | None:
+        """The eigenvalues of their product, if sines and cosines are its eigenvectors."""
+        return None
+
+    def _neighbours(self, axis: int, side: int) -> tuple[np.ndarray, np.ndarray]:
+        """Along an axis with a step: the node across each face, and the sign of its value."""
+        raise NotImplementedError
+
+    def _components(self) -> np.ndarray:
+        """The connected component of each node, on which a constant has no gradient."""
+        G = abs(self._gradient())
+        return connected_components(G.T @ G, directed=False)[1]
+
+    def _columns(self, name: str, X: Data) -> Data:
+        """X with its columns in the order of the axes, if it names them."""
+        return X
+
+    def _follow(self, X: Variable) -> tuple[Variable, Variable, Variable]:
+        """`_locate` for a variable: a few nodes and weights for each row, and if all are inside."""
+        raise TypeError(f"X is a variable, but {self!r} takes only numbers. Pass an array.")
+
+    def _draw(
+        self,
+        panels: Sequence[tuple[Axes, xr.DataArray, str]],
+        data: xr.DataArray | None,
+        positions: Data | None,
+    ) -> list[ScalarMappable]:
+        """Draw each panel's values in its colours, and the places of `data`; return the images."""
+        raise TypeError(f"{self!r} has no map. Plot the result of predict.")

@@ -1,0 +1,200 @@
+"""Graphs as domains."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from pytensor.graph import Variable
+from scipy import sparse
+from scipy.sparse.csgraph import shortest_path
+
+from pmde._domains.domain import Domain
+from pmde._inputs.arrays import list_rows, read_column, read_matrix, shape_of, to_floats
+from pmde._inputs.axes import Axis, RowAxis
+from pmde._inputs.limits import MOST_NODES, check_size
+from pmde._inputs.types import Data, Matrix
+from pmde._inputs.values import axes_of, columns_over, squared_up
+
+
+class Graph(Domain):
+    """An undirected graph with positive weights.
+
+    Parameters
+    ----------
+    adjacency
+        A symmetric matrix, sparse or dense, whose nodes are 0 to N − 1; a DataFrame, whose index
+        names them; or a networkx graph, in its own order. Loops have no effect.
+    """
+
+    _point_dim = "node"
+
+    def __init__(self, adjacency: Matrix) -> None:
+        nodes = None
+        aliases: tuple[pd.Index, ...] = ()
+        if hasattr(adjacency, "is_directed"):
+            import networkx
+
+            nodes = pd.Index(list(networkx.nodes(adjacency)), tupleize_cols=False)
+            adjacency = networkx.to_scipy_sparse_array(adjacency)
+        elif len(axes := axes_of(adjacency)) == 2:
+            if isinstance(adjacency, pd.DataFrame):
+                nodes = adjacency.index
+            elif axes[0].labels is not None:
+                aliases = (axes[0].labels,)
+        W = read_matrix("adjacency", squared_up("adjacency", adjacency))
+        if W.shape[0] != W.shape[1] or (W.data < 0).any():
+            raise ValueError(f"adjacency must be square with no negative weights; it is {W.shape}.")
+        if (odd := (abs(W - W.T) > 1e-12 * (W + W.T)).tocoo()).nnz:
+            raise ValueError(
+                f"adjacency is not symmetric, as at row {odd.row[0]}, column {odd.col[0]}. Use "
+                "Graph.from_edges, which takes each edge in one direction or in both."
+            )
+        self._edges = sparse.triu(W, 1, format="csr").tocoo()
+        check_size("adjacency", W.shape[0], "nodes", MOST_NODES, "Use a smaller graph.")
+        self._name_nodes(pd.RangeIndex(W.shape[0]) if nodes is None else nodes, aliases)
+
+    def _name_nodes(self, nodes: pd.Index, aliases: tuple[pd.Index, ...] = ()) -> None:
+        self._coords = {"node": nodes}
+        self._axes = (Axis(len(nodes), nodes, what="graph's nodes", aliases=aliases),)
+
+    @classmethod
+    def from_edges(
+        cls, i: Data, j: Data, weights: Data | None = None, nodes: Data | None = None
+    ) -> "Graph":
+        """The graph with an edge between the labels ``i[k]`` and ``j[k]``, listed once or more.
+
+        The nodes come in the order of `nodes`, which may hold lone ones too, or else sorted.
+        """
+        rows = RowAxis(prod(shape_of(i)))
+        for name, raw in {"i": i, "j": j, "weights": weights}.items():
+            # An index with repeats is what looking the nodes up leaves, and no row's label.
+            rows.note(name, [x for x in axes_of(raw) if x.labels is None or x.labels.is_unique])
+        i, j = read_column("i", i), read_column("j", j)
+        weights = to_floats("weights", 1 if weights is None else weights)
+        if len(i) != len(j) or weights.size not in (1, len(i)):
+            raise ValueError("i, j and weights differ in length. Give one of each for every edge.")
+        labels = (
+            pd.Index(i.append(j).factorize(sort=True)[1])
+            if nodes is None
+            else read_column("nodes", nodes)
+        )
+        if not labels.is_unique:
+            raise ValueError("nodes repeats a label. List each node once.")
+        ends = np.sort([_positions("i", i, labels), _positions("j", j, labels)], axis=0)
+        weights = np.broadcast_to(weights.ravel(), len(i))
+        _, first, back = np.unique(
+            ends[0] * len(labels) + ends[1], return_index=True, return_inverse=True
+        )
+        if (bad := (weights != weights[first][back]) | (weights < 0)).any():
+            raise ValueError(
+                f"weights in {list_rows(bad)} are negative, or conflict with an earlier row for "
+                "the same edge. Give each edge one positive weight."
+            )
+        W = sparse.csr_array((weights[first], tuple(ends[:, first])), (len(labels),) * 2)
+        graph = cls(W + W.T)
+        graph._name_nodes(labels)
+        return graph
+
+    @property
+    def nodes(self) -> pd.Index:
+        """The nodes' labels, in the order of the field's values."""
+        return self._coords["node"]
+
+    def __repr__(self) -> str:
+        return f"<Graph of {self.size} nodes and {self._edges.nnz} edges>"
+
+    def _identity(self) -> list[object]:
+        return [
+            x.tolist() for x in (self.nodes, self._edges.row, self._edges.col, self._edges.data)
+        ]
+
+    def _gradient(self) -> sparse.csr_array:
+        edges, shape = self._edges, (self._edges.nnz, self.size)
+        heads, tails = (
+            sparse.csr_array((np.sqrt(edges.data), (np.arange(edges.nnz), end)), shape)
+            for end in (edges.col, edges.row)
+        )
+        return heads - tails
+
+    def _locate(self, name: str, X: Data) -> tuple[sparse.csr_array, dict[str, np.ndarray]]:
+        labels = read_column(name, pd.Index(X, tupleize_cols=False) if isinstance(X, list) else X)
+        where = np.arange(len(labels)), _positions(name, labels, self.nodes)
+        matrix = sparse.csr_array((np.ones(len(labels)), where), (len(labels), self.size))
+        return matrix, {"node": np.asarray(labels)}
+
+    def _follow(self, X: Variable) -> tuple[Variable, Variable, Variable]:
+        labels = np.asarray(self.nodes)
+        if labels.dtype.kind not in "iuf":
+            raise TypeError(
+                "X is a variable, but the graph's nodes are not numbers. Pass an array."
+            )
+        sorter = np.argsort(labels)
+        place = pt.minimum(pt.searchsorted(labels[sorter], X[:, 0]), len(labels) - 1)
+        nodes = pt.as_tensor(sorter)[place][:, None]
+        return nodes, pt.ones(nodes.shape), pt.eq(pt.as_tensor(labels)[nodes], X).all()
+
+    def _draw(
+        self,
+        panels: Sequence[tuple[Axes, xr.DataArray, str]],
+        data: xr.DataArray | None,
+        positions: Data | None,
+    ) -> list[ScalarMappable]:
+        places, images = _read_positions(self, positions), list[ScalarMappable]()
+        edges = places[np.column_stack([self._edges.row, self._edges.col])]
+        for axis, values, colours in panels:
+            axis.add_collection(LineCollection(edges, colors="0.75", linewidths=0.5, zorder=0))
+            x, y = places[self.nodes.get_indexer(values["node"].values)].T
+            size = np.clip(6000 / self.size, 2, 80)
+            images.append(axis.scatter(x, y, size, values, cmap=colours))
+            axis.set(xticks=[], yticks=[])
+        return images
+
+
+def _positions(name: str, labels: pd.Index, nodes: pd.Index) -> np.ndarray:
+    positions = nodes.get_indexer(labels)
+    if (unknown := positions < 0).any():
+        raise ValueError(
+            f"{name} has the unknown node {labels[unknown].tolist()[0]!r} in {list_rows(unknown)}; "
+            f"the nodes start {nodes[:5].tolist()}. Check its type, and where the numbering starts."
+        )
+    return positions
+
+
+def _layout(graph: Graph) -> np.ndarray:
+    """Place each component by scaling its distances to some pivots, and the components in rows."""
+    owner, links, positions = graph._components(), graph._edges.tocsr(), np.zeros((graph.size, 2))
+    x = y = tallest = 0.0
+    for component in np.argsort(-np.bincount(owner), kind="stable"):
+        nodes = np.flatnonzero(owner == component)
+        pivots = np.unique(np.linspace(0, len(nodes) - 1, 50).astype(int))
+        squares = (
+            shortest_path(links[nodes][:, nodes], directed=False, unweighted=True, indices=pivots)
+            ** 2
+        )
+        squares = squares - squares.mean(0) - squares.mean(1)[:, None] + squares.mean()
+        _, sizes, directions = np.linalg.svd(np.pad(squares, ((0, 1), (0, 1))), full_matrices=False)
+        place = directions[:2, :-1].T * np.sqrt(sizes[:2])
+        place = (place - place.min(0)) * (len(nodes) - 1) ** 0.5 / (np.ptp(place, 0).max() or 1)
+        if x > 1.3 * graph.size**0.5:
+            x, y, tallest = 0.0, y + tallest + 1, 0.0
+        positions[nodes] = place + np.array([x, y])
+        x, tallest = x + place[:, 0].max() + 1, max(tallest, place[:, 1].max())
+    return positions
+
+
+def _read_positions(graph: Graph, positions: Data | None) -> np.ndarray:
+    if positions is None:
+        return _layout(graph)
+    positions = columns_over("positions", positions, graph._axes)
+    if isinstance(positions, Mapping):
+        positions = [positions.get(node, (np.nan, np.nan)) for node in graph.nodes]
+    positions = to_floats("positions", positions)
+    if positions.shape != (graph.size, 2):
+        raise ValueError(f"positions has shape {positions.shape}. Give an x and a y for each node.")
+    return positions

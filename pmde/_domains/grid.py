@@ -1,0 +1,295 @@
+"""Regular grids: their cells, their difference operators, and where points lie among them."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from itertools import combinations
+from math import prod
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from pytensor.graph import Variable
+from scipy import sparse
+
+from pmde._domains.domain import PLAIN, Difference, Domain
+from pmde._inputs.arrays import (
+    as_pandas,
+    current,
+    list_rows,
+    shape_of,
+    to_floats,
+)
+from pmde._inputs.axes import Axis, Coordinate
+from pmde._inputs.limits import MOST_NODES, check_size
+from pmde._inputs.types import Data
+from pmde._inputs.values import axes_of, read_value
+
+BOUNDARIES = ("neumann", "periodic", "dirichlet", "free")
+
+
+# Each kind's order, and its weights by offset. A "face" is the forward difference within
+# `gradient`; on a Dirichlet boundary it spans half a cell, and "wall" is the first face there.
+STENCILS: dict[str, tuple[int, dict[int, float]]] = {
+    "forward": (1, {0: -1, 1: 1}),
+    "face": (1, {0: -1, 1: 1}),
+    "wall": (1, {-1: -1, 0: 1}),
+    "centered": (1, {-1: -0.5, 1: 0.5}),
+    "second": (2, {-1: 1, 0: -2, 1: 1}),
+}
+
+
+def _rounding(centres: np.ndarray, step: float) -> float:
+    """How far storing has moved numbers that are float32, or that have few decimals."""
+    errors = [0.0]
+    if (centres == centres.astype(np.float32)).all():
+        errors.append(2 * float(np.spacing(np.float32(abs(centres).max()))))
+    for decimals in range(0 if len(centres) >= 8 else 2, 9):
+        if (abs(centres - centres.round(decimals)) <= max(*errors, 1e-9 * abs(step))).all():
+            errors.append(max(errors) + 10.0**-decimals)
+            break
+    return max(errors)
+
+
+def _read_axis(name: str, centres: np.ndarray, periodic: bool) -> Coordinate:
+    if centres.ndim != 1 or len(centres) < 2:
+        raise ValueError(f"Axis {name!r} must be a vector of two or more cell centres.")
+    cells, first = np.arange(len(centres)), centres[0]
+    step = (centres[-1] - first) / (len(centres) - 1)
+    errors = abs(centres - first - step * cells)
+    uneven = errors > 1e-3 * abs(step)
+    if uneven.any() and errors.max() <= min(_rounding(centres, step), abs(step) / 5):
+        step, first = np.polyfit(cells, centres, 1)
+    elif step == 0 or uneven.any():
+        raise ValueError(
+            f"Axis {name!r} is not evenly spaced{f' in {list_rows(uneven)}' * bool(step)}. Use "
+            "np.linspace; the data need not lie on the grid."
+        )
+    return Coordinate(
+        len(centres),
+        pd.Index(centres),
+        name,
+        f"grid's axis {name!r}",
+        first=float(first),
+        step=float(step),
+        slack=errors.max() / abs(step),
+        periodic=periodic,
+    )
+
+
+class Grid(Domain):
+    """A regular grid of one to three axes, flattened in C order.
+
+    Parameters
+    ----------
+    axes
+        Each axis's name and its evenly spaced cell centres. The boundaries lie half a cell beyond.
+    boundary
+        For all axes, or a dict by axis whose default is the first of: ``"neumann"`` (no flux),
+        ``"periodic"``, ``"dirichlet"`` (zero) and ``"free"`` (only the rows that fit are kept).
+    """
+
+    _coords: Mapping[str, np.ndarray]
+    _axes: tuple[Coordinate, ...]
+
+    def __init__(
+        self, axes: Mapping[str, Data], boundary: str | Mapping[str, str] | None = None
+    ) -> None:
+        if not isinstance(axes, Mapping) or not 1 <= len(axes) <= 3:
+            raise ValueError(
+                "axes must be a dict of one to three axes, such as {'x': xs, 'y': ys}."
+            )
+        boundary = {} if boundary is None else boundary
+        by_axis = boundary if isinstance(boundary, Mapping) else dict.fromkeys(axes, boundary)
+        if set(by_axis) - set(axes) or any(kind not in BOUNDARIES for kind in by_axis.values()):
+            raise ValueError(
+                f"boundary must be one of {BOUNDARIES}, or a dict of them for the axes "
+                f"{list(axes)}, not {boundary!r}."
+            )
+        cells = prod(prod(shape_of(x)) for x in axes.values())
+        check_size("axes", cells, "cells", MOST_NODES, "Use wider cells, or a smaller region.")
+        self._coords = {name: to_floats(f"Axis {name!r}", x) for name, x in axes.items()}
+        self._boundaries = [by_axis.get(name, "neumann") for name in axes]
+        self._chosen = set(by_axis)
+        self._axes = tuple(
+            _read_axis(name, x, by_axis.get(name) == "periodic") for name, x in self._coords.items()
+        )
+        self._steps = [axis.step for axis in self._axes]
+        self._volume = abs(float(np.prod(self._steps)))
+        self._widest_band = 128 if len(axes) == 1 else 0
+
+    def __repr__(self) -> str:
+        return f"<Grid {dict(zip(self._coords, self.shape, strict=True))}>"
+
+    def _identity(self) -> list[object]:
+        return [[(name, x.tolist()) for name, x in self._coords.items()], self._boundaries]
+
+    def _fold(self, axis: int, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cell and the sign that stand for an index up to one past the boundary."""
+        n, boundary = self.shape[axis], self._boundaries[axis]
+        if boundary == "periodic":
+            return index % n, np.ones(len(index))
+        outside = (index < 0) | (index >= n)
+        return index.clip(0, n - 1), np.where(outside & (boundary == "dirichlet"), -1.0, 1.0)
+
+    def _neighbours(self, axis: int, side: int) -> tuple[np.ndarray, np.ndarray]:
+        index, signs = self._fold(axis, np.arange(self.shape[axis]) + side)
+        cells = np.arange(self.size).reshape(self.shape)
+        return cells.take(index, axis).ravel(), self._along(axis, signs)
+
+    def _components(self) -> np.ndarray:
+        return np.zeros(self.size, int)
+
+    def _expand(self, name: str) -> list[dict[tuple[Difference, ...], float]]:
+        seconds = [(Difference(axis, PLAIN),) * 2 for axis in range(len(self.shape))]
+        faces = [
+            [Difference(axis, kind) for kind in ("face", "wall")[: 1 + (boundary == "dirichlet")]]
+            for axis, boundary in enumerate(self._boundaries)
+        ]
+        if name == "laplacian":
+            return [dict.fromkeys(seconds, 1.0)]
+        if name == "gradient":
+            return [{(face,): 1.0} for axis in faces for face in axis]
+        mixed = [(a, b) for one, other in combinations(faces, 2) for a in one for b in other]
+        return [{pair: 2**0.5 if pair in mixed else 1.0} for pair in seconds + mixed]
+
+    def _difference(self, difference: Difference) -> tuple[sparse.csr_array, np.ndarray]:
+        axis, kind = difference
+        (order, weights), n, boundary = STENCILS[kind], self.shape[axis], self._boundaries[axis]
+        cells, scale, fits = np.arange(n), np.full(n, self._steps[axis] ** -order), np.ones(n, bool)
+        if boundary == "free" or (boundary == "neumann" and kind == "face"):
+            fits = (cells + min(weights) >= 0) & (cells + max(weights) < n)
+        if kind == "wall":
+            fits = cells == 0
+        if boundary == "dirichlet" and kind in ("face", "wall"):
+            scale[0 if kind == "wall" else -1] *= 0.5**0.5
+        matrix = sparse.csr_array((n, n))
+        for offset, weight in weights.items():
+            columns, signs = self._fold(axis, cells + offset)
+            matrix += sparse.csr_array((weight * signs * scale * fits, (cells, columns)), (n, n))
+        factors = [matrix if a == axis else sparse.eye_array(m) for a, m in enumerate(self.shape)]
+        return sparse.csr_array(reduce(sparse.kron, factors)), self._along(axis, fits)
+
+    def _along(self, axis: int, values: np.ndarray) -> np.ndarray:
+        """Spread values along one axis over all the cells."""
+        shape = [-1 if a == axis else 1 for a in range(len(self.shape))]
+        return np.broadcast_to(values.reshape(shape), self.shape).ravel()
+
+    def _symbol(self, differences: Sequence[Difference]) -> np.ndarray | None:
+        symbol = np.ones(self.size, complex)
+        for difference in differences:
+            if (factor := self._eigenvalues(difference)) is None:
+                return None
+            symbol *= factor
+        return symbol
+
+    def _eigenvalues(self, difference: Difference) -> np.ndarray | None:
+        """A difference's eigenvalues in the axis's sines and cosines, if it is diagonal there."""
+        axis, kind = difference
+        (order, weights), n, boundary = STENCILS[kind], self.shape[axis], self._boundaries[axis]
+        if boundary == "free" or (boundary != "periodic" and kind != "second"):
+            return None
+        angles = np.pi * (np.arange(n) + (boundary == "dirichlet")) / n
+        if boundary == "periodic":
+            angles = 2 * np.pi * np.fft.fftfreq(n)
+        sines = np.where(np.abs(angles) == np.pi, 0, np.sin(angles))
+        shift = {k: k * 1j * sines - 2 * abs(k) * np.sin(angles / 2) ** 2 for k in weights}
+        values = np.sum([weight * shift[k] for k, weight in weights.items()], axis=0)
+        return self._along(axis, values / self._steps[axis] ** order)
+
+    def _columns(self, name: str, X: Data) -> Data:
+        axes = list(self._coords)
+        if isinstance(X, Mapping) and not isinstance(X, xr.Dataset):
+            X = {key: np.atleast_1d(x) for key, x in X.items()}
+        X = as_pandas(X)
+        if isinstance(X, pd.DataFrame) and (named := [a for a in axes if a in X.columns]):
+            if named != axes:
+                raise ValueError(
+                    f"{name} has the columns {named} of the axes {axes}. Name them all."
+                )
+            return X[axes]
+        if not any(axis.is_labelled for axis in axes_of(X)):
+            return X
+        value, columns = read_value(name, X), Axis(len(axes), pd.Index(axes), what="grid's axes")
+        usual = [0, 1] if value.ndim == 2 else [int(len(axes) > 1)]
+        return value.arrange([Axis(), columns], usual)[0].data
+
+    def _locate(self, name: str, X: Data) -> tuple[sparse.csr_array, dict[str, np.ndarray]]:
+        axes = list(self._coords)
+        points = np.atleast_1d(to_floats(name, current(name, self._columns(name, X))))
+        points = points[:, None] if points.ndim == len(axes) == 1 else np.atleast_2d(points)
+        if points.shape[1:] != (len(axes),) or len(points) == 0:
+            raise ValueError(
+                f"{name} has shape {points.shape}, but needs rows with one column for each of "
+                f"{axes}."
+            )
+        first = np.array([axis.first for axis in self._axes])
+        cells = np.column_stack([a.places(x) for a, x in zip(self._axes, points.T, strict=True)])
+        outside = (cells < -0.5 - 1e-9) | (cells > np.array(self.shape) - 0.5 + 1e-9)
+        if outside.any():
+            corners = np.array([np.zeros(len(axes)), self.shape]) - 0.5
+            ends = np.sort(first + corners * self._steps, axis=0).T
+            extent = ", ".join(
+                f"{a} from {lo:g} to {hi:g}" for a, (lo, hi) in zip(axes, ends, strict=True)
+            )
+            raise ValueError(
+                f"{name} lies outside the grid in {list_rows(outside)}, such as at "
+                f"{points[outside.any(axis=1)][0].tolist()}; the grid spans {extent}. Check the "
+                "units, or widen the grid."
+            )
+        left = np.floor(cells).astype(int)
+        for axis in np.flatnonzero(np.array(self._boundaries) == "free"):
+            left[:, axis] = left[:, axis].clip(0, self.shape[axis] - 2)
+        matrix = sparse.csr_array((len(points), self.size))
+        for corner in np.ndindex((2,) * len(axes)):
+            index, signs = zip(
+                *(self._fold(a, left[:, a] + c) for a, c in enumerate(corner)), strict=True
+            )
+            weights = np.where(corner, cells - left, 1 - cells + left).prod(axis=1) * np.prod(
+                signs, 0
+            )
+            where = np.arange(len(points)), np.ravel_multi_index(index, self.shape)
+            matrix += sparse.csr_array((weights, where), matrix.shape)
+        return matrix, dict(zip(axes, points.T, strict=True))
+
+    def _follow(self, X: Variable) -> tuple[Variable, Variable, Variable]:
+        nodes, weights, inside = pt.zeros((1, 1), "int64"), pt.ones((1, 1)), np.array(True)
+        for axis, (along, n) in enumerate(zip(self._axes, self.shape, strict=True)):
+            cells = (X[:, axis, None].astype("float64") - along.first) / along.step
+            cells = cells - n * pt.floor((cells + 0.5) / n) if along.periodic else cells
+            inside = inside & (abs(cells - (n - 1) / 2) <= n / 2 + 1e-9).all()
+            beyond = int(self._boundaries[axis] != "free")
+            left = pt.clip(pt.floor(cells).astype("int64"), -beyond, n - 2 + beyond)
+            index, signs = (
+                pt.as_tensor(table)[left + np.array([1, 2])]
+                for table in self._fold(axis, np.arange(-1, n + 1))
+            )
+            shares = signs * pt.concatenate([1 - cells + left, cells - left], axis=1)
+            shape = X.shape[0], 2 ** (axis + 1)
+            nodes = (nodes[:, :, None] * n + index[:, None, :]).reshape(shape)
+            weights = (weights[:, :, None] * shares[:, None, :]).reshape(shape)
+        return nodes, weights, inside
+
+    def _draw(
+        self,
+        panels: Sequence[tuple[Axes, xr.DataArray, str]],
+        data: xr.DataArray | None,
+        positions: Data | None,
+    ) -> list[ScalarMappable]:
+        (across, up, *deep), images = self._coords, list[ScalarMappable]()
+        for axis, values, colours in panels:
+            if values.ndim == 3:
+                values, data = values.isel({deep[0]: self.shape[2] // 2}), None
+            x, y = values[across], values[up]
+            if values.ndim == 2:
+                images.append(axis.pcolormesh(x, y, values.T, cmap=colours, rasterized=True))
+            else:
+                images.append(axis.scatter(x, y, c=values, cmap=colours))
+            if data is not None and data.ndim == 1 and len(data) <= 2000:
+                seen = data[data.notnull()]
+                axis.plot(seen[across], seen[up], "o", ms=3, mfc="w", mec="k", mew=0.4)
+            axis.set_xlabel(across, parse_math=False)
+            axis.set_ylabel(up, parse_math=False)
+        return images

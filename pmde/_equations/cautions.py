@@ -1,0 +1,37 @@
+"""Warnings for smoothing priors that are valid, but seldom what their users mean."""
+
+from pmde._domains.grid import Grid
+from pmde._equations.operators import Expression, Named, Product, Stack, Sum, laplacian
+from pmde._inputs.messages import warn
+
+
+def _holds_laplacian(operator: Expression) -> bool:
+    if isinstance(operator, Sum | Product):
+        return _holds_laplacian(operator.left) or _holds_laplacian(operator.right)
+    if isinstance(operator, Stack):
+        return any(map(_holds_laplacian, operator.blocks))
+    return isinstance(operator, Named) and operator == laplacian
+
+
+def check_default_boundary(operator: Expression, grid: Grid) -> None:
+    """For a penalty on second or higher derivatives: warn of boundaries that nobody chose."""
+    axes = [
+        name
+        for name, boundary in zip(grid._coords, grid._boundaries, strict=True)
+        if boundary == "neumann" and name not in grid._chosen
+    ]
+    if axes and not _holds_laplacian(operator):
+        warn(
+            f"The grid's default boundary holds the slope at zero at the ends of {axes}, so this "
+            "is not the usual random walk, spline or thin plate, which leaves a trend unpenalised. "
+            "Give the Grid boundary='free' for that, or boundary='neumann' to keep this prior."
+        )
+
+
+def warn_of_lost_trend() -> None:
+    """For ``null="zero"`` on a known null space that holds more than a constant."""
+    warn(
+        "null='zero' removes the whole null space: here the slope as well as the level, so the "
+        "field has no trend. Put the trend in mean=, as in mean=slope * x, or use null='flat' and "
+        "no intercept. To keep this prior, pass the null space as null_basis=."
+    )

@@ -1,1 +1,0 @@
-"""Processes on grids and graphs."""

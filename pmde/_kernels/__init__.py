@@ -1,0 +1,1 @@
+"""The kernel view of an equation, and its machines."""

@@ -1,0 +1,1 @@
+"""Components, their sum at some rows, and the solvers that condition it."""

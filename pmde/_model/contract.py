@@ -1,0 +1,171 @@
+"""What a solver takes, and what its factor answers.
+
+*Parameters* are the tensors that `Model.parameters` lists, or stand-ins for them. With numbers, a
+failure is an error. With variables it is a log density of −inf, or a draw of NaN.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pmde._inputs.draws import Draws
+from pmde._inputs.frames import Frame
+from pmde._inputs.types import Coordinates, Dims
+from pmde._ops.arrays import Normals, Tensor
+
+type Parameters = Sequence[Tensor]
+
+
+class Readings(NamedTuple):
+    """y = the outputs + offset + sigma·ε. `y` is (rows, outputs), with NaN where it is missing."""
+
+    y: Tensor
+    offset: Tensor  # (rows or 1, outputs or 1)
+    sigma: Tensor  # (rows or 1, outputs)
+
+
+class PseudoReadings(NamedTuple):
+    """A factor exp(g·(f − c) − ½w·(f − c)²) on each output f, in flat vectors. w has any sign."""
+
+    c: Tensor
+    g: Tensor
+    w: Tensor
+
+
+class Integral(NamedTuple):
+    """The log integral of the prior times `PseudoReadings`, and the outputs' flat moments."""
+
+    total: Tensor
+    mean: Tensor
+    variance: Tensor
+
+
+class Paths(NamedTuple):
+    """Joint draws."""
+
+    values: np.ndarray  # (paths, *shape of the targets)
+    fitted: Callable[[], np.ndarray]  # the same paths' outputs at the entries of y
+
+
+class Sweep(NamedTuple):
+    """One path for each of the parameter draws `sources`, plus an offset and errors of some sd."""
+
+    draws: Draws
+    sources: np.ndarray
+    offset: Tensor
+    noise: Tensor
+    rng: np.random.Generator
+    show: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Targets(ABC):
+    """The values that a prediction asks for."""
+
+    frame: Frame  # what its further arguments are matched to
+    last: Coordinates  # the labels of the values in a row, if there are several
+    fitted: np.ndarray | None  # which of the model's own rows these are, if they are
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The rows, and the values in each."""
+        return self.frame.rows.size, max(map(len, self.last.values()), default=1)
+
+    @property
+    @abstractmethod
+    def batch_size(self) -> int:
+        """The most paths to draw in one pass."""
+
+    @abstractmethod
+    def wrap(self, array: np.ndarray, lead: Coordinates) -> xr.DataArray:
+        """Label an array that holds `shape` for each entry of `lead`."""
+
+    @abstractmethod
+    def positions(self, dims: Dims) -> np.ndarray:
+        """For each entry of a variable with `dims`, its flat position in a draw."""
+
+
+class Factor(ABC):
+    """A model at some parameters, given readings. It never changes."""
+
+    @abstractmethod
+    def log_density(self) -> Tensor:
+        """That of the readings, with every constant. As a variable, it has a gradient."""
+
+    def by_unit(self) -> np.ndarray:
+        """Each unit's share of `log_density`."""
+        return np.array([self.log_density()])
+
+    @abstractmethod
+    def moments(self, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance."""
+
+    @abstractmethod
+    def draw(self, targets: Targets, normals: Normals, count: int) -> Paths:
+        """Joint draws, from arrays of `normals` that lead with `count`."""
+
+    def path(self, targets: Targets, z: Tensor) -> Tensor:
+        """One joint draw as a variable, from as many standard normals as `Solver.normals` says."""
+        raise NotImplementedError
+
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """For `Readings` of covariance Σ: Σ⁻¹(y − its mean) and Σ⁻¹'s diagonal, shaped like y."""
+        raise NotImplementedError
+
+    def one_step(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each reading's residual and precision given the earlier ones, shaped like y."""
+        raise ValueError(
+            "One-step predictions need Gaussian errors and a process in time, and this fit has a "
+            "likelihood or is a field. Check it with loo_pit."
+        )
+
+    def as_sampled(self) -> tuple[float, float] | None:
+        """The log density that a sampler sees, if it is found another way, and its slope.
+
+        The slope is in the log of the process's amplitude.
+        """
+        return None
+
+
+class Solver(ABC):
+    """A model's prior, prepared for the pattern of its readings."""
+
+    #: The entries of y that count. An exact reading that others imply may not.
+    present: np.ndarray
+
+    @abstractmethod
+    def factorise(self, parameters: Parameters, readings: Readings | PseudoReadings) -> Factor:
+        """Condition on the readings."""
+
+    def integrate(self, parameters: Parameters, readings: PseudoReadings, whole: bool) -> Integral:
+        """A step of Laplace's method, in variables.
+
+        Unless it is `whole`, the total is right only in being finite, and there is no variance.
+        """
+        raise NotImplementedError
+
+    def simulate(self, parameters: Parameters, factor: Factor | None, normals: Normals) -> Tensor:
+        """New outputs at the model's rows, as a variable. Flat directions come from `factor`."""
+        raise NotImplementedError
+
+    def normals(self, targets: Targets) -> int:
+        """How many standard normals `Factor.path` takes."""
+        raise NotImplementedError
+
+    def sweep(
+        self, parameters: Parameters, readings: Readings, targets: Targets, sweep: Sweep
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """The paths and which of them failed, if there is a faster way than one by one."""
+        return None
+
+    def explain(self, parameters: Parameters) -> None:
+        """After a failure at these numbers, raise if its cause lies in the model."""
+        return
+
+    def guard(self, y: Tensor) -> Tensor:
+        """`y` as a variable, with an error should it leave the pattern that this is made for."""
+        return y

@@ -1,0 +1,148 @@
+"""The dense solver: the closed-form kernel GP, to which every other solver is held."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pmde._model.contract import (
+    Factor,
+    Parameters,
+    Paths,
+    PseudoReadings,
+    Readings,
+    Solver,
+    Targets,
+)
+from pmde._model.model import Model, Part
+from pmde._ops.arrays import Normals
+from pmde._solvers.regression import Regression
+
+MOST_DOUBT = 0.01  # the share of a flat direction that may be rounding error
+
+
+class Answer(NamedTuple):
+    """What the closed form says for one parameter draw."""
+
+    evidence: float
+    mean: np.ndarray
+    variance: np.ndarray
+    prior_variance: np.ndarray
+    rounding: float
+    slope: float  # of the evidence, in the log of the process's amplitude; in time only
+
+
+class _Conditioned:
+    """One part, given its readings."""
+
+    def __init__(self, part: Part, readings: Readings, present: np.ndarray) -> None:
+        (mean, K, H), p = part.prior, present.shape[1]
+        self.part, self.seen = part, np.flatnonzero(present[part.fitted])
+        self.asked = (part.places[:, None] * p + np.arange(p)).ravel()
+        y, sigma = (
+            np.broadcast_to(x, present.shape)[part.fitted].ravel()[self.seen]
+            for x in (readings.y - readings.offset, readings.sigma)
+        )
+        self.residual, self.errors = y - mean[self.seen], np.diag(sigma**2)
+        if part.errors is not None:
+            row, output = np.divmod(self.seen, p)
+            self.errors += part.errors[np.ix_(output, output)] * (row[:, None] == row)
+        self.regression = Regression(K[np.ix_(self.seen, self.seen)] + self.errors, H[self.seen])
+        doubt = 0.0
+        if part.blur is not None and H.size:
+            doubt = self.regression.doubt(part.blur[self.seen])
+        if doubt > MOST_DOUBT:
+            raise ValueError(
+                f"The readings do not pin the {H.shape[1]} flat directions: they see one only "
+                "through rounding. Add readings at other times, drop that state, or pass a Start."
+            )
+        self.rounding = max(self.regression.rounding, 10 * doubt)
+
+    def mean(self, entries: np.ndarray) -> np.ndarray:
+        (mean, K, H), (alpha, beta) = self.part.prior, self.regression.weights(self.residual)
+        return (mean + alpha @ K[self.seen] + H @ beta)[entries]
+
+    def moments(self) -> list[np.ndarray]:
+        """The mean, the variance and the prior's variance, at the entries asked for."""
+        (_, K, H), asked = self.part.prior, self.asked
+        before, cross = K.diagonal()[asked], K[np.ix_(self.seen, asked)]
+        return [self.mean(asked), self.regression.variances(before, cross, H[asked]), before]
+
+    def draw(self, normals: Normals, count: int) -> np.ndarray:
+        """Draws of all the entries."""
+        _, K, H = self.part.prior
+        variances, modes = np.linalg.eigh(self.regression.covariance(K, K[self.seen], H))
+        root = modes * np.sqrt(np.maximum(variances, 0))
+        return self.mean(np.arange(len(K))) + normals(count, len(K)) @ root.T
+
+
+@dataclass(frozen=True, eq=False)
+class DenseFactor(Factor):
+    """It takes numbers, and targets that are the outputs of the whole sum."""
+
+    solver: "DenseSolver"
+    parameters: Parameters
+    readings: Readings
+
+    def _parts(self, targets: Targets | None) -> Iterator[_Conditioned]:
+        parts = self.solver.model.closed_form(self.parameters, targets)
+        return (_Conditioned(part, self.readings, self.solver.present) for part in parts)
+
+    def answer(self, targets: Targets) -> Answer:
+        """All that `validate` compares, from one pass."""
+        moments, evidence, rounding, slope = np.empty((3, *targets.shape)), 0.0, 0.0, 0.0
+        for one in self._parts(targets):
+            moments[:, one.part.asked] = np.reshape(one.moments(), (3, -1, targets.shape[1]))
+            rounding = max(rounding, one.rounding)
+            if one.part.unit is not None:
+                evidence += one.regression.log_density(one.residual)
+            if one.part.unit is not None and one.part.blur is not None:
+                slope += one.regression.slope(one.residual, one.errors)
+        return Answer(evidence, moments[0], moments[1], moments[2], rounding, slope)
+
+    def log_density(self) -> np.ndarray:
+        return self.by_unit().sum()
+
+    def by_unit(self) -> np.ndarray:
+        densities = np.zeros(len(self.solver.model.frame.units))
+        for one in self._parts(None):
+            densities[one.part.unit] = one.regression.log_density(one.residual)
+        return densities
+
+    def moments(self, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
+        answer = self.answer(targets)
+        return answer.mean, answer.variance
+
+    def draw(self, targets: Targets, normals: Normals, count: int) -> Paths:
+        values = np.empty((count, *targets.shape))
+        fitted = np.empty((count, *self.solver.present.shape))
+        for one in self._parts(targets):
+            part, rows = one.part, one.draw(normals, count).reshape(count, -1, targets.shape[1])
+            values[:, part.asked] = rows[:, part.places]
+            fitted[:, part.fitted] = rows[:, : len(part.fitted)]
+        return Paths(values, lambda: fitted.reshape(count, -1))
+
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        score, diagonal = np.zeros((2, *self.solver.present.shape))
+        for one in self._parts(None):
+            (row, output), precision = (
+                np.divmod(one.seen, score.shape[1]),
+                one.regression.precision(),
+            )
+            entries = one.part.fitted[row], output
+            score[entries], diagonal[entries] = precision @ one.residual, precision.diagonal()
+        return score, diagonal
+
+
+@dataclass(frozen=True, eq=False)
+class DenseSolver(Solver):
+    """Any model, in cubic time."""
+
+    model: Model
+    present: np.ndarray
+
+    def factorise(self, parameters: Parameters, readings: Readings | PseudoReadings) -> DenseFactor:
+        if isinstance(readings, PseudoReadings):
+            raise TypeError("The closed form needs Gaussian errors.")
+        return DenseFactor(self, parameters, readings)

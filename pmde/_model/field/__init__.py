@@ -1,0 +1,1 @@
+"""Equations on a domain, whose form is the sparse rows R."""

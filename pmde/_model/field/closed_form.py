@@ -1,0 +1,46 @@
+"""Sparse rows as a dense mean, kernel and flat directions, with no help from the fast solvers."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from pmde._equations.monomials import Bind
+from pmde._inputs.limits import MOST_DENSE_NODES
+from pmde._model.field.design import Design
+from pmde._model.field.equation import DomainEquation
+from pmde._model.model import Prior
+from pmde._solvers import dense
+
+
+def _rescaling(term: DomainEquation, V: np.ndarray) -> np.ndarray:
+    """The factors for ``scaled=True``, over those that the sparse solver found."""
+    R = term.stencil.matrix(np.asarray(term._entries))
+    U = term.dense_factor(R, np.zeros(R.shape[0]))[0]
+    variances = (dense.loadings(U, V, sparse.eye_array(len(V))) ** 2).sum(axis=0)
+    owner = connected_components(abs(R.T) @ abs(R), directed=False)[1]
+    factors, varies = np.ones(R.shape[0]), (V**2).sum(axis=1) < 1 - 1e-12
+    for component in np.unique(owner[varies]):
+        rows = term.stencil.rows[owner[term.stencil.columns] == component]
+        factors[rows] = np.exp(np.log(variances[varies & (owner == component)]).mean() / 2)
+    return factors / term._scales
+
+
+def prior_at(terms: tuple[DomainEquation, ...], bind: Bind, designs: list[Design]) -> Prior:
+    """A sum of fields at the rows of `designs`, one after another."""
+    if (size := terms[0].domain.size) > MOST_DENSE_NODES:
+        raise ValueError(
+            f"The closed form is dense, and the domain has {size} nodes; the limit is "
+            f"{MOST_DENSE_NODES}. Use the same equation on a coarser domain."
+        )
+    A = sparse.vstack([design.matrix for design in designs], format="csr")
+    mean, K = np.concatenate([d.level(terms, bind) for d in designs]), np.zeros((A.shape[0],) * 2)
+    for term in terms:
+        (entries, u), V = term.rows(bind), term.basis.toarray()
+        if np.ndim(term._scales):
+            factors = _rescaling(term, V)
+            entries, u = entries * factors[term.stencil.rows], u * factors
+        U, centre = term.dense_factor(term.stencil.matrix(entries), u)
+        loadings = dense.loadings(U, V, A)
+        mean, K = mean + A @ centre, K + loadings.T @ loadings
+    H = np.hstack([(A @ term.basis[:, : term.d * term.is_flat]).toarray() for term in terms])
+    return Prior(mean, K, H)

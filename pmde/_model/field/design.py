@@ -1,0 +1,125 @@
+"""Where a field is read: points, nodes, or a sparse matrix of linear functionals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from pmde._domains.domain import Domain
+from pmde._equations.monomials import Bind
+from pmde._inputs.arrays import read_matrix
+from pmde._inputs.axes import Axis, RowAxis, find, is_count, names_nodes, node_order
+from pmde._inputs.dims import declared_axes
+from pmde._inputs.frames import row_axis
+from pmde._inputs.types import Coordinates, Data, Dims, Matrix, Tensor
+from pmde._inputs.values import Value, read_value
+from pmde._model.field.equation import DomainEquation
+from pmde._ops.arrays import apply
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The rows are `matrix` times the field; results are labelled by the rest."""
+
+    matrix: sparse.csr_array
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    coords: Mapping[str, np.ndarray | tuple[str, np.ndarray]]
+    rows: RowAxis
+    axes: tuple[Axis, ...] = ()  # the domain's, if the rows are all its nodes
+    functionals: bool = False
+    positions: np.ndarray | None = None  # where each row was, if they have been reordered
+
+    @classmethod
+    def read(cls, name: str, X: Matrix | None, domain: Domain) -> "Design":
+        """Read X; None is the whole domain."""
+        if X is None:
+            identity = sparse.eye_array(domain.size, format="csr")
+            coords = {dim: np.asarray(labels) for dim, labels in domain._coords.items()}
+            rows = RowAxis(domain.size)
+            return cls(identity, tuple(coords), domain.shape, coords, rows, domain._axes)
+        if sparse.issparse(X):
+            matrix = read_matrix(name, X)
+            if matrix.shape[1] != domain.size:
+                raise ValueError(
+                    f"{name} has {matrix.shape[1]} columns for {domain.size} nodes. Give one for "
+                    "each."
+                )
+            rows = RowAxis(matrix.shape[0])
+            return cls(matrix, ("point",), matrix.shape[:1], {}, rows, functionals=True)
+        matrix, coords = domain._locate(name, X)
+        dim, (first, *others) = domain._point_dim, coords.values()
+        rows = row_axis(name, X, len(first), None if others else pd.Index(first))
+        return cls(matrix, (dim,), first.shape, {key: (dim, x) for key, x in coords.items()}, rows)
+
+    def declared(self, dims: Dims) -> tuple[Axis, ...]:
+        """The axes that `dims` gives a variable. One new to the model has the grid's length."""
+        sizes = {axis.dim: axis.size for axis in self.axes}
+        return tuple(replace(x, size=x.size or sizes.get(x.dim)) for x in declared_axes(dims))
+
+    def order_of(self, name: str, own: Sequence[Axis]) -> np.ndarray | None:
+        """The row at each entry of an array with the axes `own`; None if they are in order."""
+        shape = tuple(axis.size or 0 for axis in own)
+        if not own or np.prod(shape) != len(self):
+            return None
+        if self.axes:
+            order = node_order(name, own, self.axes)
+            return None if order is None else np.argsort(order.ravel()).reshape(shape)
+        if self.rows.points is None or own[0].labels is None or is_count(own[0].labels):
+            return None
+        order = find(own[0].labels, self.rows.points)
+        return None if order is None or (np.diff(order) == 1).all() else order
+
+    def variable_shape(self, dims: Dims) -> tuple[int, ...]:
+        """A whole grid keeps its shape, unless `dims` names a single axis."""
+        shape = self.shape if self.positions is None else self.positions.shape
+        return (len(self),) if len(declared_axes(dims)) == 1 else shape
+
+    def layout(self, dims: Dims) -> np.ndarray:
+        """The row at each entry of a variable with `dims`."""
+        order = self.order_of("dims", self.declared(dims))
+        return np.arange(len(self)).reshape(self.variable_shape(dims)) if order is None else order
+
+    def reordered(self, positions: np.ndarray | None) -> "Design":
+        """The rows at `positions`, in their shape. Results stay in the first order."""
+        if positions is None:
+            return self
+        return replace(self, matrix=self.matrix[positions.ravel()], positions=positions)
+
+    def by_row(self, name: str, raw: Data | Value, like: Sequence[Axis] = ()) -> Value:
+        """An argument as a vector in the rows' order, if it has a value for each.
+
+        Over a whole domain it is matched by its labels, or else laid out as the axes `like` are.
+        """
+        value = read_value(name, raw, missing=True)
+        if not names_nodes(value.axes, self.axes):
+            self.rows.note(name, value.axes if value.ndim == 1 else ())
+        value = value.following(like, self.axes).over(self.axes) if self.axes else value
+        if value.shape not in [self.shape, (len(self),), (len(self), 1)]:
+            return value
+        data = value.data.ravel() if value.ndim > 1 else value.data
+        data = data if self.positions is None else data[self.positions.ravel()]
+        return Value(name, data, (len(self),)).bare()
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
+    def level(self, terms: tuple[DomainEquation, ...], bind: Bind) -> Tensor:
+        """The terms' `mean` at the rows."""
+        weights = self.matrix.sum(axis=1) if self.functionals else np.ones(len(self))
+        return sum(
+            bind(term.mean).sum() * weights
+            if np.prod(term.mean.shape) == 1
+            else apply(self.matrix, bind(term.mean).ravel())
+            for term in terms
+        )
+
+    def wrap(self, array: np.ndarray, lead: Coordinates) -> xr.DataArray:
+        """Label an array whose axes are `lead` and then the rows."""
+        shape = (*map(len, lead.values()), *self.shape)
+        if self.positions is not None:
+            array = array.reshape(-1, len(self))[:, np.argsort(self.positions.ravel())]
+        return xr.DataArray(array.reshape(shape), {**lead, **self.coords}, (*lead, *self.dims))

@@ -1,0 +1,335 @@
+"""One field of a sum: its R and u, its null space, and the constant of its density."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import splu
+
+from pmde._domains.domain import Domain
+from pmde._domains.grid import Grid
+from pmde._equations import cautions, null_spaces
+from pmde._equations.growth import runaway
+from pmde._equations.monomials import Bind
+from pmde._equations.operators import Expression
+from pmde._equations.stencil import Stencil
+from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.messages import warn
+from pmde._inputs.types import Matrix, Tensor
+from pmde._inputs.values import Value, check_deviation
+from pmde._model.sketch import Sketch
+from pmde._ops.arrays import apply, join, module, scatter
+from pmde._ops.graphs import at_support_point
+from pmde._ops.sparse import least_squares
+from pmde._solvers import dense
+from pmde._solvers.sparse.analysis import Plan, Size, analyse
+from pmde._solvers.sparse.least_squares import LOGDET, LOSS, SQUARES
+
+# Setting up may always take this many bytes: a smaller max_memory bounds the factor alone.
+_LEAST_ROOM = 1e9
+
+_SINGULAR = (
+    "operator is singular on this domain, or too nearly so, and its null space is not a known one. "
+    "Pass all of it as null_basis=, add a term such as kappa**2, or change the boundary."
+)
+
+
+def own_data(value: Value) -> Tensor:
+    """Bind a value to what the user gave."""
+    return value.data
+
+
+def binder(variables: Sequence[Value], stand_ins: Sequence[Tensor]) -> Bind:
+    """Bind each of `variables` to its stand-in, and any other value to its own numbers."""
+    table = dict(zip(variables, stand_ins, strict=True))
+    return lambda value: table.get(value, value.data)
+
+
+def selector(nodes: np.ndarray, size: int) -> sparse.csr_array:
+    """The rows of the identity at `nodes`."""
+    return sparse.csr_array(
+        (np.ones(len(nodes)), nodes, np.arange(len(nodes) + 1)), (len(nodes), size)
+    )
+
+
+class DomainEquation:
+    """An equation on a domain, as a component. The arguments are those of `Field`.
+
+    With a null space, the solvers see R with one more row for each of its directions, which *pins*
+    a node to zero. That changes the determinant by a known factor and nothing else.
+    """
+
+    def __init__(
+        self,
+        operator: Expression,
+        domain: Domain,
+        noise: Value,
+        *,
+        forcing: Value,
+        mean: Value,
+        null: str,
+        scaled: bool,
+        null_basis: Matrix | None,
+        solver: str,
+        max_memory: float,
+        name: str | None,
+    ) -> None:
+        self.domain, self.name, self.solver, self.max_memory = domain, name, solver, max_memory
+        self.is_flat = null == "flat"
+        stand_ins, seen = Sketch(), []
+
+        def sketch(value: Value) -> Tensor:
+            seen.append(value)
+            return stand_ins(value, False)[0]
+
+        self._room = max(max_memory, _LEAST_ROOM)
+        self.stencil = Stencil(operator, domain, sketch, self._room)
+        entries = self.stencil.entries(sketch)
+        learned = [value for value in dict.fromkeys(seen) if is_symbolic(value.data)]
+        self._entries = None if learned else entries
+        self.noise, self.mean = noise, mean
+        self.forcing = forcing
+        #: The coefficients that are variables.
+        self.variables = learned + [
+            v for v in (self.noise, self.mean, self.forcing) if is_symbolic(v.data)
+        ]
+        self._by_row = {value: self._rows_of(value) for value in (self.noise, self.forcing)}
+        self._check_coefficients()
+        self.is_forced = is_symbolic(self.forcing.data) or bool(self.forcing.data.any())
+
+        self.basis, order = null_spaces.known_null_space(self.stencil.monomials, domain)
+        if null_basis is not None:
+            self.basis = null_spaces.read_null_basis(null_basis, domain.size, self._room)
+            if not null_spaces.annihilates(self.stencil.matrix(entries), self.basis):
+                raise ValueError(
+                    "null_basis holds a column that the operator does not send to zero."
+                )
+        self.d, self.pins = self.basis.shape[1], null_spaces.pins(self.basis)
+        self._scales: Tensor | float = domain._volume**0.5
+        fault = self._runaway(learned)
+        if self._is_singular(self.stencil.typical_entries(sketch) if learned else entries, sketch):
+            raise ValueError(f"{_SINGULAR} {fault or self._loose_ends()}".strip())
+        if fault:
+            warn(fault)
+        if order > 1 and isinstance(domain, Grid) and null_basis is None:
+            cautions.check_default_boundary(operator, domain)
+            if self.d > 1 and not self.is_flat and np.prod(self.mean.shape) == 1:
+                cautions.warn_of_lost_trend()
+        if scaled:
+            if learned:
+                raise ValueError(
+                    "scaled=True needs an operator of plain numbers. Put the variable in noise."
+                )
+            self._scales = self._unit_scales(entries)
+
+    def __repr__(self) -> str:
+        return f"{self.name or 'unnamed'} on {self.domain!r}"
+
+    def _rows_of(self, value: Value) -> np.ndarray | None:
+        """Which of a value's entries belongs to each row of R."""
+        exists, size = self.stencil.exists, np.prod(value.shape)
+        if size == 1:
+            return None
+        by_node = value.shape in [(size,), self.domain.shape]
+        if by_node and all(len(block) in (0, size) for block in exists):
+            return np.concatenate([np.flatnonzero(block) for block in exists])
+        if value.shape != self.stencil.shape[:1]:
+            raise ValueError(
+                f"{value.name} has shape {value.shape}. Give a scalar, one value for each node, or "
+                f"one for each of the operator's {self.stencil.shape[0]} rows."
+            )
+        return np.arange(size)
+
+    def _check_coefficients(self) -> None:
+        check_deviation(self.noise)
+        if not is_symbolic(self.noise.data) and not self.noise.data.all():
+            raise ValueError("noise is 0, which leaves a field no density. Give a positive value.")
+        if self.mean.shape not in [(), (1,), (self.domain.size,), self.domain.shape]:
+            raise ValueError(
+                f"mean has shape {self.mean.shape}. Give a scalar or one value for each node; for "
+                "a term that varies by row of the data, use offset."
+            )
+
+    def _runaway(self, learned: list[Value]) -> str | None:
+        """What `runaway` finds, with variables where a sampler would start."""
+        if not isinstance(self.domain, Grid) or len(self.stencil.monomials) > 1:
+            return None
+        starts = {}
+        for value in learned:
+            if (start := at_support_point(value.data)) is None:
+                return None
+            starts[value] = start
+
+        def typical(value: Value) -> np.ndarray:
+            return starts.get(value, value.data)
+
+        return runaway(self.stencil.blocks(typical)[0], self.domain, typical)
+
+    def _loose_ends(self) -> str:
+        """The cause of a singular operator, if that is the rows that free boundaries drop."""
+        grid = self.domain
+        if not grid._boundaries or self.stencil.shape[0] + self.d >= grid.size:
+            return ""
+        free = [name for name, b in zip(grid._coords, grid._boundaries, strict=True) if b == "free"]
+        return bool(free) * (
+            f"The boundary 'free' drops the rows at the ends of {free}, so nothing fixes the field "
+            "there. An axis has no initial condition, even if it is time."
+        )
+
+    def _is_singular(self, entries: np.ndarray, sketch: Bind) -> bool:
+        stencil = self.stencil
+        if stencil.shape[0] + self.d < self.domain.size:
+            return True
+        if self.is_diagonal:
+            # Each eigenvalue is a sum, which is zero if it is below the rounding of its terms.
+            zero = stencil.spectrum(sketch) <= 1e-28 * stencil.spectrum(sketch, absolute=True)
+            return bool(zero.sum() != self.d)
+        s, b = self.pinned(entries, np.zeros(stencil.shape[0]))
+        return not least_squares(self.plan, s, b[None], t=s).report[LOSS] < 0.01
+
+    def _unit_scales(self, entries: np.ndarray) -> np.ndarray:
+        """The factor on each row that gives each component's variances a geometric mean of 1."""
+        R, V, n = self.stencil.matrix(entries), self.basis, self.domain.size
+        if (needed := 16 * self.d * (R.shape[0] + 4 * n)) > self._room:
+            raise MemoryError(
+                f"scaled=True would take {needed / 1e9:.2g} GB for {self.d} null directions, and "
+                f"max_memory is {self.max_memory / 1e9:.2g} GB. Leave lone nodes out of the graph, "
+                "or raise max_memory."
+            )
+        pattern = sparse.vstack([self.pattern, sparse.eye_array(n)], format="csr")
+        s = np.append(self.pinned(entries, np.zeros(R.shape[0]))[0], np.zeros(n))
+        t, plan = np.append(np.zeros(len(s) - n), np.ones(n)), self.analyse(pattern)
+        loads = V.T.toarray() if self.d else np.zeros((1, n))
+        solution = least_squares(
+            plan, s, np.zeros((len(loads), pattern.shape[0])), t=t, loads=loads
+        )
+        # The diagonal of (I − VVᵀ)Z(I − VVᵀ).
+        ZV, V = solution.x.T, loads.T
+        variances = solution.TZ[-n:] + (V * (V @ (V.T @ ZV) - 2 * ZV)).sum(axis=1)
+        owner = connected_components(abs(R.T) @ abs(R), directed=False)[1]
+        varies = variances > 1e-12 * solution.TZ[-n:]
+        counts = np.maximum(np.bincount(owner, varies), 1)
+        logs = np.bincount(owner, np.log(np.where(varies, variances, 1))) / counts
+        scales = np.ones(R.shape[0])
+        scales[self.stencil.rows] = np.exp(logs / 2)[owner[self.stencil.columns]]
+        return scales
+
+    @cached_property
+    def is_diagonal(self) -> bool:
+        """Whether `spectrum` exists, with any null space at its first entry."""
+        constant = self.d == 0 or (self.d == 1 and np.ptp(self.basis.toarray()) < 1e-12)
+        return self.stencil.is_diagonal and constant and self._by_row[self.noise] is None
+
+    @cached_property
+    def pattern(self) -> sparse.csr_array:
+        """The pattern of R and the pins."""
+        R = self.stencil.matrix(np.ones(len(self.stencil.rows)))
+        return sparse.vstack([R, selector(self.pins, self.domain.size)], format="csr")
+
+    def analyse(self, pattern: sparse.csr_array) -> tuple[Size, Plan]:
+        """Plan a factorisation with this term's solver."""
+        widest = {"banded": pattern.shape[1], "supernodal": 0}.get(
+            self.solver, self.domain._widest_band
+        )
+        return analyse(pattern, widest, self.max_memory)
+
+    @cached_property
+    def plan(self) -> tuple[Size, Plan]:
+        """The plan for `pattern`."""
+        return self.analyse(self.pattern)
+
+    def pinned(self, entries: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+        """The entries on `pattern` and the right-hand side. Tensor weight will do for the pins."""
+        if not self.d:
+            return entries, u
+        weights, zeros = pin_weight(entries) * np.ones(self.d), 0 * u[..., np.zeros(self.d, int)]
+        return join([entries, weights]), join([u, zeros])
+
+    def rows(self, bind: Bind, *, with_noise: bool = True) -> tuple[Tensor, Tensor]:
+        """R's entries and u; without `with_noise`, as if a scalar `noise` were 1."""
+
+        def by_row(value: Value) -> Tensor:
+            index = self._by_row[value]
+            return bind(value).sum() if index is None else bind(value).ravel()[index]
+
+        entries = self.stencil.entries(bind) if self._entries is None else self._entries
+        scale = self._scales
+        if with_noise or self._by_row[self.noise] is not None:
+            scale = scale / by_row(self.noise)
+        u = scale * by_row(self.forcing) * np.ones(self.stencil.shape[0])
+        return entries * (scale[self.stencil.rows] if getattr(scale, "ndim", 0) else scale), u
+
+    def dense_factor(self, R: sparse.csr_array, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`dense.triangle`, with pins for this term's null space."""
+        return dense.triangle(R.toarray(), u, pin_weight(R.data) * self.basis.T.toarray())
+
+    def spectrum(self, bind: Bind) -> Tensor:
+        """The eigenvalues of RᵀR."""
+        return self.stencil.spectrum(bind) * np.mean(self._scales**2) / bind(self.noise).sum() ** 2
+
+    @cached_property
+    def _fixed_report(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self._report(own_data)
+
+    def _report(self, bind: Bind) -> tuple[Tensor, Tensor, Tensor]:
+        entries, u = self.rows(bind, with_noise=False)
+        s, b = self.pinned(entries, u)
+        report = least_squares(self.plan, s, b[None], t=s).report
+        logdet = report[LOGDET]
+        if self.d:
+            pivots = splu(sparse.csc_array(self.basis[self.pins])).U.diagonal()
+            pinned = np.log(np.abs(pivots)).sum()
+            logdet = logdet - 2 * (self.d * module(s).log(pin_weight(entries)) + pinned)
+        return logdet, report[SQUARES], report[LOSS]
+
+    def constant(self, bind: Bind) -> tuple[Tensor, Tensor]:
+        """log pdet RᵀR + min ‖Rf − u‖², or −inf if that fails, and its rounding error."""
+        solvable = not self.is_forced or (self.d == 0 and len(self.stencil.monomials) == 1)
+        if self.is_diagonal and solvable:
+            eigenvalues = self.spectrum(bind)[self.d :]
+            return module(eigenvalues).log(eigenvalues).sum(), 0.0
+        scalar = self._by_row[self.noise] is None
+        fixed = set(self.variables) <= {self.mean, self.noise if scalar else None}
+        logdet, squares, loss = self._fixed_report if fixed else self._report(bind)
+        noise = bind(self.noise).sum() if scalar else 1.0
+        xp = module(noise, logdet)
+        total = logdet - (self.domain.size - self.d) * xp.log(noise**2) + squares / noise**2
+        return xp.where(loss < 1, total, -np.inf), loss
+
+    def is_possible(self, bind: Bind) -> Tensor:
+        """Whether `noise` is positive."""
+        return (bind(self.noise) > 0).all()
+
+    def is_solvable(self, bind: Bind) -> Tensor:
+        """Whether `noise` is positive and R has no null space but the known one."""
+        if self.is_diagonal:
+            return self.is_possible(bind) & (self.spectrum(bind)[self.d :] > 0).all()
+        if self._entries is not None:
+            return self.is_possible(bind)
+        return self.is_possible(bind) & self.unfold(bind, 0.0)[1]
+
+    def centred(self, f: Tensor) -> Tensor:
+        """`f` less its part in the null space."""
+        return f - apply(self.basis, apply(self.basis.T, f)) if self.d else f
+
+    def unfold(self, bind: Bind, z: Tensor | float) -> tuple[Tensor, Tensor]:
+        """R⁺(u + z), which is a draw if z is standard normal, and whether the solve worked."""
+        entries, u = self.rows(bind)
+        s, b = self.pinned(entries, u + z)
+        solution = least_squares(self.plan, s, b if b.ndim > 1 else b[None])
+        return self.centred(solution.x if b.ndim > 1 else solution.x[0]), solution.report[LOSS] < 1
+
+    def log_density(self, bind: Bind, f: Tensor) -> Tensor:
+        """The log density of the values `f`, without `mean`; 1 along the null space."""
+        entries, u = self.rows(bind)
+        stencil, rank = self.stencil, self.domain.size - self.d
+        residual = scatter(entries * f[..., stencil.columns], stencil.rows, stencil.shape[0]) - u
+        density = 0.5 * (self.constant(bind)[0] - (residual**2).sum(-1) - rank * np.log(2 * np.pi))
+        return module(density).where(self.is_possible(bind), density, -np.inf)
+
+
+def pin_weight(entries: Tensor) -> Tensor:
+    """A weight on the scale of R's entries."""
+    return (entries**2).mean() ** 0.5

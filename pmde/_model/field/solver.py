@@ -1,0 +1,140 @@
+"""What the solvers for sparse rows share.
+
+Their unknowns are the values at the nodes, one term after another, without `mean`. They see vectors
+over the readings that count, less their mean and offset.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import cast
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy import sparse
+
+from pmde._equations.monomials import Bind
+from pmde._model.contract import (
+    Factor,
+    Parameters,
+    Paths,
+    PseudoReadings,
+    Readings,
+    Solver,
+    Targets,
+)
+from pmde._model.field.design import Design
+from pmde._model.field.equation import DomainEquation, binder
+from pmde._model.field.functionals import Functionals
+from pmde._model.field.presence import Presence
+from pmde._ops.arrays import Normals, Tensor, apply, module
+
+
+class NodeSolver(Solver):
+    """Its parameters are the variables of the terms."""
+
+    def __init__(
+        self, terms: tuple[DomainEquation, ...], design: Design, presence: Presence
+    ) -> None:
+        self.terms, self.design, self.presence, self.seen = terms, design, presence, presence.seen
+        self.present = np.isin(np.arange(len(design)), self.seen)[:, None]
+
+    def bind(self, parameters: Parameters) -> Bind:
+        """The terms' coefficients at `parameters`."""
+        return binder([value for term in self.terms for value in term.variables], parameters)
+
+    def is_possible(self, bind: Bind) -> Tensor:
+        """Whether every `noise` is positive."""
+        flags = [term.is_possible(bind) for term in self.terms]
+        return module(*flags).all(flags)
+
+    @abstractmethod
+    def condition(self, bind: Bind, y: Tensor, sigma: Tensor) -> "NodeFactor":
+        """`factorise`, for the readings as the solvers see them."""
+
+    @abstractmethod
+    def new_values(self, bind: Bind, factor: Factor | None, normals: Normals) -> Tensor:
+        """`simulate`, for the sum's values at the nodes."""
+
+    def factorise(self, parameters: Parameters, readings: Readings | PseudoReadings) -> Factor:
+        (y, offset, sigma), bind = (x[:, 0] for x in readings), self.bind(parameters)
+        y = self.presence.residual(y, offset + self.design.level(self.terms, bind))
+        sigma = (sigma * np.ones(len(self.design)))[self.seen]
+        if module(y, sigma, *parameters) is np:
+            positive = self.is_possible(bind) and (self.presence.exact | (sigma > 0)).all()
+            if not (positive and np.isfinite(y).all()):
+                raise ValueError(
+                    "noise or sigma is not positive, or the mean is not finite. Check the priors "
+                    "and idata; for exact readings, pass sigma=0 as a number."
+                )
+        return self.condition(bind, y, sigma)
+
+    def simulate(self, parameters: Parameters, factor: Factor | None, normals: Normals) -> Tensor:
+        bind = self.bind(parameters)
+        f = apply(self.design.matrix, self.new_values(bind, factor, normals))
+        return (f + self.design.level(self.terms, bind))[:, None]
+
+    def guard(self, y: Tensor) -> Tensor:
+        return self.presence.guard(y)
+
+
+@dataclass(frozen=True, eq=False)
+class NodeFactor[S: NodeSolver](Factor):
+    """Subclasses answer for the unknowns."""
+
+    solver: S
+    bind: Bind
+    y: Tensor
+    sigma: Tensor
+
+    @abstractmethod
+    def _density(self) -> Tensor:
+        """`log_density`, for possible parameters."""
+
+    @abstractmethod
+    def _moments(self, targets: Functionals) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of `targets.matrix` times the unknowns."""
+
+    @abstractmethod
+    def unknowns(self, normals: Normals, count: int) -> Tensor:
+        """Draws of the unknowns, one in each row."""
+
+    @abstractmethod
+    def _leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """`leave_one_out`, over the readings that count."""
+
+    def _prepared[T](self, targets: Functionals, prepare: Callable[[sparse.csr_array], T]) -> T:
+        """What `prepare` makes of the targets' rows, once for all draws."""
+        if self.solver not in targets.prepared:
+            targets.prepared[self.solver] = prepare(targets.matrix)
+        return cast(T, targets.prepared[self.solver])
+
+    def log_density(self) -> Tensor:
+        if module(total := self._density()) is np:
+            return total
+        possible = self.solver.is_possible(self.bind) & pt.all(self.sigma >= 0)
+        return pt.where(possible & (total < np.inf), total, -np.inf)
+
+    def moments(self, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = self._moments(targets := cast(Functionals, targets))
+        return (mean + targets.level(self.bind))[:, None], np.maximum(variance, 0)[:, None]
+
+    def _fitted(self, x: np.ndarray) -> np.ndarray:
+        terms, design = self.solver.terms, self.solver.design
+        total = x.reshape(len(x), len(terms), -1).sum(axis=1)
+        return total @ design.matrix.T + design.level(terms, self.bind)
+
+    def draw(self, targets: Targets, normals: Normals, count: int) -> Paths:
+        targets, x = cast(Functionals, targets), self.unknowns(normals, count)
+        values = x @ targets.matrix.T + targets.level(self.bind)
+        return Paths(values[..., None], partial(self._fitted, x))
+
+    def path(self, targets: Targets, z: Tensor) -> Tensor:
+        targets, x = cast(Functionals, targets), self.unknowns(lambda *_: z[None], 1)[0]
+        return (apply(targets.matrix, x) + targets.level(self.bind))[:, None]
+
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        score, precision = np.zeros((2, *self.solver.present.shape))
+        score[self.solver.seen, 0], precision[self.solver.seen, 0] = self._leave_one_out()
+        return score, precision

@@ -1,0 +1,281 @@
+"""Sparse rows given readings, as one sparse least-squares problem.
+
+The sparse rows are each term's R, any pins, and the readings over their errors. What would fill the
+factor goes into dense rows: exact readings, wide functionals, the constraints of ``null="zero"``,
+and the undoing of the pins.
+"""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pmde._equations.monomials import Bind
+from pmde._equations.null_spaces import has_full_rank
+from pmde._model.contract import Factor, Parameters, Targets
+from pmde._model.field.design import Design
+from pmde._model.field.equation import DomainEquation, pin_weight, selector
+from pmde._model.field.functionals import Functionals, spread
+from pmde._model.field.presence import MOST_DENSE, Presence
+from pmde._model.field.solver import NodeFactor, NodeSolver
+from pmde._ops.arrays import Normals, Tensor, join, module
+from pmde._ops.sparse import least_squares
+from pmde._solvers.sparse.analysis import Plan, Size
+from pmde._solvers.sparse.least_squares import LOGDET, LOSS, SQUARES, Solution
+
+WIDE = 64  # a functional of more nodes than this is a dense row
+NOTICEABLE = 1e-4  # a rounding error in the log density that is worth a warning
+
+
+class Stacked(NamedTuple):
+    """One problem for `least_squares`."""
+
+    s: Tensor
+    b: Tensor
+    tau: Tensor
+    g: Tensor
+    pins: Tensor  # the log determinant that the pins add
+    weights: Tensor | None = None
+    loads: Tensor | None = None
+
+
+def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
+    """`matrix` with rows of length 1, or 0."""
+    lengths = np.sqrt((matrix**2).sum(axis=1))
+    return sparse.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ matrix
+
+
+def check_loss(loss: float) -> None:
+    """Refuse a failed solve, and warn of an inaccurate one."""
+    remedy = "Coarsen the domain, lower the order or the range, or use the intrinsic operator."
+    if not loss < 1:
+        raise ValueError(f"The field's precision is singular to working precision. {remedy}")
+    if loss > NOTICEABLE:
+        warnings.warn(
+            f"The field's precision is ill-conditioned: results may be off by {loss:.0e}. {remedy}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+class SparseSolver(NodeSolver):
+    """The solver for every case."""
+
+    widest: float = WIDE
+
+    def __init__(
+        self, terms: tuple[DomainEquation, ...], design: Design, presence: Presence
+    ) -> None:
+        super().__init__(terms, design, presence)
+        A, exact, n, count = (
+            design.matrix[self.seen],
+            presence.exact,
+            terms[0].domain.size,
+            len(terms),
+        )
+        self.lead = next((term for term in terms if term.solver != "auto"), terms[0])
+        wide = np.diff(A.indptr) > self.widest
+        A, self.rows = spread(A, count), A.shape[0]
+        self.near, self.far = np.flatnonzero(~wide), np.flatnonzero(wide | exact)
+        self.exact, self.A = exact, A[self.near]
+        self.pinned = [t.d > 0 and bool(wide.any() or not t.is_flat) for t in terms]
+        size = len(self.far) + sum(
+            t.d * (p + (not t.is_flat)) for t, p in zip(terms, self.pinned, strict=True)
+        )
+        if size > MOST_DENSE or 24 * size * A.shape[1] > self.lead.max_memory:
+            raise ValueError(
+                f"The exact readings, functionals of over {WIDE} nodes and constraints make "
+                f"{size} dense rows. The limit is {MOST_DENSE}, at 24 bytes a node within "
+                "max_memory. Give the readings a small sigma, or use null='flat'."
+            )
+        dense, fixed = [A[self.far]], [A[np.flatnonzero(exact)]]
+        for i, (term, pinned) in enumerate(zip(terms, self.pinned, strict=True)):
+            dense += [spread(selector(term.pins, n), count, [i])] * pinned
+            if not term.is_flat:
+                dense.append(spread(sparse.csr_array(term.basis.T), count, [i]))
+                fixed.append(dense[-1])
+        if not has_full_rank(unit_rows(sparse.vstack(fixed, format="csr")).T):
+            raise ValueError(
+                "With sigma 0, some readings of y repeat or imply one another or what null='zero' "
+                "says. Drop one, pass null='flat', or give sigma a positive value."
+            )
+        self.G = sparse.vstack(dense).toarray()
+        blocks = [
+            t.pattern[: t.stencil.shape[0] + t.d * p]
+            for t, p in zip(terms, self.pinned, strict=True)
+        ]
+        self.pattern = sparse.vstack([sparse.block_diag(blocks, "csr"), self.A], format="csr")
+        random = [
+            np.arange(b.shape[0]) < t.stencil.shape[0] for t, b in zip(terms, blocks, strict=True)
+        ]
+        self.random = np.concatenate([*random, ~exact[self.near]])
+        self.plan = self.lead.analyse(self.pattern)
+
+    @property
+    def size(self) -> int:
+        """The standard normals that a draw takes."""
+        return len(self.random) + len(self.G)
+
+    def prior(self, bind: Bind) -> tuple[list[Tensor], list[Tensor], list[Tensor], Tensor]:
+        """The terms' parts of S's entries, b and τ, and the pins' log determinant."""
+        s, b, tau, pins = [], [], [], 0.0
+        for term, pinned in zip(self.terms, self.pinned, strict=True):
+            entries, u = term.rows(bind)
+            if pinned:
+                weight = pin_weight(entries)
+                entries, u = term.pinned(entries, u)
+                tau.append(-np.ones(term.d) / weight**2)
+                pins = pins + 2 * term.d * module(weight).log(weight)
+            tau += [np.zeros(term.d)] * (not term.is_flat)
+            s.append(entries)
+            b.append(u)
+        return s, b, tau, pins
+
+    def constant(self, bind: Bind) -> Tensor:
+        """Twice the log of the prior's normalising constant, less that of a Gaussian integral."""
+        total = sum(term.d for term in self.terms if term.is_flat) * np.log(2 * np.pi)
+        for term in self.terms:
+            constant, loss = term.constant(bind)
+            total = total + constant
+            if module(loss) is np:
+                check_loss(loss)
+        return total
+
+    def solve(
+        self,
+        rows: Stacked,
+        plan: tuple[Size, Plan] | None = None,
+        t: Tensor | None = None,
+        normals: Tensor | None = None,
+    ) -> Solution:
+        """Solve for `rows`, whose b and g may hold several problems."""
+        B, g = (x if x.ndim > 1 else x[None] for x in (rows.b, rows.g))
+        solution = least_squares(
+            plan or self.plan,
+            rows.s,
+            B,
+            t=t,
+            dense=(self.G, rows.tau, g) if len(self.G) else None,
+            loads=rows.loads,
+            weights=rows.weights,
+            normals=normals,
+        )
+        if isinstance(solution.report, np.ndarray):
+            check_loss(solution.report[LOSS])
+        return solution
+
+    def condition(self, bind: Bind, y: Tensor, sigma: Tensor) -> "SparseFactor":
+        return SparseFactor(self, bind, y, sigma)
+
+    def normals(self, targets: Targets) -> int:
+        return self.size
+
+    def new_values(self, bind: Bind, factor: Factor | None, normals: Normals) -> Tensor:
+        fitted = factor.unknowns(normals, 1)[0] if isinstance(factor, NodeFactor) else None
+        n, total = self.terms[0].domain.size, 0.0
+        for i, term in enumerate(self.terms):
+            f, solved = term.unfold(bind, normals(term.stencil.shape[0]))
+            total = total + module(f).where(solved, f, np.nan)
+            if fitted is not None and term.is_flat and term.d:
+                own = fitted[i * n : (i + 1) * n]
+                total = total + own - term.centred(own)
+        return total
+
+    def explain(self, parameters: Parameters) -> None:
+        if not self.is_possible(bind := self.bind(parameters)):
+            raise ValueError("noise is not positive. Check the priors and idata.")
+        self.constant(bind)
+
+
+class _Covered(NamedTuple):
+    """Rows whose variances are wanted."""
+
+    wide: np.ndarray
+    narrow: sparse.csr_array  # these join S with no weight, so the factor holds their covariances
+    plan: tuple[Size, Plan]
+
+
+@dataclass(frozen=True, eq=False)
+class SparseFactor(NodeFactor[SparseSolver]):
+    """Readings with Gaussian errors."""
+
+    @cached_property
+    def _errors(self) -> Tensor:
+        """The sds that divide the readings' sparse rows.
+
+        An exact reading is a dense row. As its residual is zero, it may be a sparse one too, with
+        any weight, and so it pins a flat direction.
+        """
+        solver = self.solver
+        errors, exact = self.sigma[solver.near], solver.exact[solver.near]
+        if not exact.any():
+            return errors
+        lengths = np.sqrt((solver.A**2).sum(axis=1))
+        return errors + exact * lengths / pin_weight(solver.terms[0].rows(self.bind)[0])
+
+    @cached_property
+    def rows(self) -> Stacked:
+        """The whole problem."""
+        solver, y, errors = self.solver, self.y, self._errors
+        s, b, tau, pins = solver.prior(self.bind)
+        s.append(solver.A.data / errors[solver.A.tocoo().row])
+        g = join([y[solver.far], np.zeros(len(solver.G) - len(solver.far))])
+        b, tau = [*b, y[solver.near] / errors], [self.sigma[solver.far] ** 2, *tau]
+        return Stacked(join(s), join(b), join(tau), g, pins)
+
+    @cached_property
+    def solution(self) -> Solution:
+        """The mean, the determinant, and the covariances on the problem's own pattern."""
+        return self.solver.solve(self.rows, t=self.rows.s)
+
+    def _integral(self) -> Tensor:
+        """The log integral of the prior times the readings' exponentials."""
+        report = self.solution.report
+        constant = self.solver.constant(self.bind)
+        return 0.5 * (constant - report[LOGDET] - report[SQUARES] - self.rows.pins)
+
+    def _density(self) -> Tensor:
+        solver, sigma = self.solver, self.sigma
+        logs = module(sigma).log(sigma[solver.near[~solver.exact[solver.near]]]).sum()
+        return self._integral() - 0.5 * solver.rows * np.log(2 * np.pi) - logs
+
+    def unknowns(self, normals: Normals, count: int) -> Tensor:
+        # The solution with every row perturbed.
+        solver, rows, z = self.solver, self.rows, normals(count, self.solver.size)
+        sd = join([self.sigma[solver.far], np.zeros(len(solver.G) - len(solver.far))])
+        b = rows.b + solver.random * z[:, : len(solver.random)]
+        return solver.solve(rows._replace(b=b, g=rows.g + sd * z[:, len(solver.random) :])).x
+
+    def _cover(self, T: sparse.csr_array) -> _Covered:
+        wide = np.diff(T.indptr) > WIDE * len(self.solver.terms)
+        pattern = sparse.vstack([self.solver.pattern, narrow := T[np.flatnonzero(~wide)]], "csr")
+        return _Covered(wide, narrow, self.solver.lead.analyse(pattern))
+
+    def _moments(self, targets: Functionals) -> tuple[np.ndarray, np.ndarray]:
+        (wide, narrow, plan), rows = self._prepared(targets, self._cover), self.rows
+        solver, own, height = self.solver, len(rows.s), narrow.shape[0]
+        rows = rows._replace(s=np.pad(rows.s, (0, narrow.nnz)), b=np.pad(rows.b, (0, height)))
+        solution = solver.solve(rows, plan, t=np.append(np.zeros(own), narrow.data))
+        variance, owner = np.empty(len(wide)), np.repeat(np.arange(height), np.diff(narrow.indptr))
+        variance[~wide] = np.bincount(owner, solution.TZ[own:] * narrow.data, height)
+        for start in range(0, wide.sum(), 64):
+            loads = targets.matrix[part := np.flatnonzero(wide)[start : start + 64]].toarray()
+            b, g = (np.zeros((len(part), len(x))) for x in (rows.b, rows.g))
+            x = solver.solve(rows._replace(b=b, g=g, loads=loads), plan).x
+            variance[part] = (x * loads).sum(axis=1)
+        return targets.matrix @ solution.x[0], variance
+
+    def _leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        solver, solution, (s, b, *_) = self.solver, self.solution, self.rows
+        near, far, weights = solver.near, solver.far, 1 / self._errors
+        owner = np.repeat(np.arange(len(near)), np.diff(solver.A.indptr))
+        leverage = np.bincount(owner, (solution.TZ * s)[len(s) - len(owner) :], len(near))
+        score, precision, doubled = np.zeros((3, solver.rows))
+        score[near], doubled[near] = solution.e[0, len(b) - len(near) :] * weights, weights**2
+        precision[near] = np.where(leverage < 1 - 1e-11, 1 - leverage, 0) * weights**2
+        score[far], whole = solution.alpha[0, : len(far)], solution.diagonal[: len(far)]
+        precision[far] = np.where(whole - doubled[far] > 1e-11 * whole, whole - doubled[far], 0)
+        return score, precision

@@ -1,0 +1,222 @@
+"""Equations on a domain as the sparse rows R, read through a design matrix."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import cast
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from pytensor.raise_op import CheckAndRaise
+from scipy import sparse
+
+from pmde._equations.null_spaces import has_full_rank
+from pmde._inputs.arrays import current, is_symbolic, require_numbers
+from pmde._inputs.axes import Axis, RowAxis, names_nodes
+from pmde._inputs.frames import Frame
+from pmde._inputs.limits import MOST_DENSE_NODES, check_closed_form, check_kernel_size
+from pmde._inputs.types import Dims, Matrix, Tensor
+from pmde._inputs.values import read_value
+from pmde._inputs.variables import add_variable, check_new_variable
+from pmde._model.contract import Parameters, Readings, Solver, Targets
+from pmde._model.field import fourier
+from pmde._model.field.closed_form import prior_at
+from pmde._model.field.covariance import InverseCovariance
+from pmde._model.field.design import Design
+from pmde._model.field.equation import DomainEquation, binder, own_data
+from pmde._model.field.functionals import Functionals
+from pmde._model.field.nodes import add_values
+from pmde._model.field.presence import Presence
+from pmde._model.field.sparse import SparseSolver, unit_rows
+from pmde._model.field.weighted import WeightedSolver
+from pmde._model.model import Call, Figure, Given, Latent, Model, Part, Request
+from pmde._ops.arrays import apply, join
+from pmde._ops.custom import GMRFRV
+from pmde._plots.maps import plot_line, plot_map
+from pmde._plots.panels import Panels
+from pmde._solvers import dense
+
+type Terms = tuple[DomainEquation, ...]
+
+
+def _refuse_time_arguments(arguments: Call | Request) -> None:
+    for name in ("chol", "states", "inputs", "unit", "unit_dim"):
+        if (x := getattr(arguments, name, None)) is not None and x is not False:
+            raise ValueError(
+                f"{name} belongs to processes in time, and this is a Field. Leave it out; for "
+                "independent replicates, call observe once for each."
+            )
+
+
+def _frame(design: Design, like: tuple[Axis, ...]) -> Frame:
+    """For arguments that are laid out as the axes `like` are, unless they have labels."""
+    return Frame(RowAxis(len(design)), lay_out=partial(design.by_row, like=like))
+
+
+def _matrix(term: DomainEquation) -> tuple[sparse.csr_array, np.ndarray]:
+    entries, u = term.rows(own_data)
+    require_numbers(entries, u)
+    return term.stencil.matrix(entries), u
+
+
+class SparseRows(Model[DomainEquation]):
+    """Each term's values f have a density ∝ exp(−½‖Rf − u‖²)."""
+
+    kind, p = GMRFRV, 1
+
+    def __init__(self, terms: Terms, design: Design, frame: Frame, X: Matrix | None) -> None:
+        self.terms, self.design, self.frame, self.domain = terms, design, frame, terms[0].domain
+        self.has_flat = any(term.is_flat and term.d for term in terms)
+        self._variables = [value for term in terms for value in term.variables]
+        self._live = X if isinstance(X, Variable) else None
+
+    @classmethod
+    def read(cls, terms: Terms, call: Call) -> tuple["SparseRows", Given | None]:
+        _refuse_time_arguments(call)
+        design, dims = Design.read("X", call.X, terms[0].domain), call.dims
+        if call.y is None:
+            return cls(terms, design, _frame(design, ()), call.X), None
+        y, declared = read_value("y", call.y, missing=True), design.declared(dims)
+        order, written = design.order_of("dims", declared), y.shape
+        y = y.following(declared if order is not None else (), design.axes)
+        own = design.order_of("y", y.axes) if design.axes else None
+        # What has no labels follows y, and so do the arrays inside a likelihood.
+        like = y.axes if own is not None or names_nodes(y.axes, design.axes) else ()
+        if call.has_likelihood and dims is None and y.ndim == len(design.shape):
+            order = own
+        design = design.reordered(order)
+        given = Given(
+            design.by_row("y", y),
+            design.variable_shape(dims) if dims is not None or len(written) > 1 else (len(design),),
+            design.variable_shape(None) if len(written) == len(design.shape) else written,
+            len(design.shape),
+            not np.array_equal(() if own is None else own, () if order is None else order),
+        )
+        if order is None and not names_nodes(declared, design.axes):
+            Frame(design.rows).check_dims(dims)
+        return cls(terms, design, _frame(design, like), call.X), given
+
+    @classmethod
+    def check_sum(cls, terms: Terms) -> None:
+        first, *others = {id(term.domain): term.domain for term in terms}.values()
+        if any(first._identity() != other._identity() for other in others):
+            raise ValueError("The terms of a sum must share their domain. Build them on one.")
+        bases = [term.basis for term in terms if term.is_flat and term.d]
+        if len(bases) > 1 and not has_full_rank(sparse.hstack(bases, format="csr")):
+            raise ValueError(
+                "The terms of the sum have overlapping flat directions, so no data can tell them "
+                "apart. Give all but one of them null='zero'."
+            )
+
+    def parameters(self, live: bool = False) -> list[Tensor]:
+        return [value.data for value in self._variables]
+
+    def guard(self, x: Tensor) -> Tensor:
+        if (X := self._live) is None:
+            return x
+        points = np.ravel(current("X", X))
+        kept = pt.eq(X.ravel()[:, None][: len(points), 0], points)
+        message = "X has changed, but a field's points are fixed. Build the model again."
+        same = pt.eq(X.size, len(points)) & pt.all(kept)
+        return CheckAndRaise(ValueError, message)(pt.as_tensor(x), same)
+
+    def solver(self, readings: Readings, pseudo: bool, live: bool) -> Solver:
+        (y, offset, sigma), terms, design = (x[:, 0] for x in readings), self.terms, self.design
+        if pseudo and any(term.solver == "fourier" for term in terms):
+            raise ValueError("solver='fourier' needs Gaussian errors. Leave solver out.")
+        presence = Presence(design.matrix, y, sigma, offset, terms[0].max_memory, live)
+        A, bases = design.matrix[presence.seen], [term.basis for term in terms if term.is_flat]
+        if bases and not has_full_rank(unit_rows(A) @ sparse.hstack(bases, format="csr")):
+            raise ValueError(
+                f"The data do not pin the null space, which has {sum(b.shape[1] for b in bases)} "
+                "flat directions: a component has no reading, or the points lie on a line. Add "
+                "readings, or pass null='zero'."
+            )
+        if pseudo:
+            return WeightedSolver(terms, design, presence)
+        one_sigma = (sigma.type.shape if is_symbolic(sigma) else sigma.shape) == (1,)
+        if fourier.suits(terms, A, one_sigma, bool(presence.exact.any())):
+            return fourier.FourierSolver(terms, design, presence)
+        return SparseSolver(terms, design, presence)
+
+    def _at(self, design: Design, request: Request) -> Functionals:
+        _refuse_time_arguments(request)
+        A, own = design.matrix, self.design.matrix
+        fitted = np.arange(len(design)) if A.shape == own.shape and not (own != A).nnz else None
+        frame = _frame(design, design.declared(request.dims))
+        return Functionals(frame, {}, fitted, design, self.terms, self.pick(request.component))
+
+    def select(self, request: Request) -> Functionals:
+        return self._at(Design.read("at", request.at, self.domain), request)
+
+    def own_rows(self, request: Request) -> Functionals:
+        return self._at(self.design, request)
+
+    def closed_form(self, parameters: Parameters, targets: Targets | None) -> Iterator[Part]:
+        designs = (
+            [self.design, targets.design] if isinstance(targets, Functionals) else [self.design]
+        )
+        count, rows = len(self.design), sum(map(len, designs))
+        check_closed_form(max(map(len, designs)), rows)
+        prior = prior_at(self.terms, binder(self._variables, parameters), designs)
+        yield Part(prior, np.arange(count), np.arange(rows - count), np.arange(count, rows))
+
+    def add_prior(self, name: str, reparameterize: bool, dims: Dims) -> tuple[Variable, Latent]:
+        targets, positions = self.own_rows(Request()), self.design.layout(dims)
+        dims = check_new_variable(name, dims, positions.shape)
+        names = [name] if len(self.terms) == 1 else [f"{name}_{i}" for i in range(len(self.terms))]
+        values = join([add_values(*x, reparameterize) for x in zip(names, self.terms, strict=True)])
+        output = self.guard(self.continue_prior(name, values, targets))
+        return add_variable(name, output, positions, dims), Latent(self, values)
+
+    def continue_prior(self, name: str, states: Variable, targets: Targets) -> Variable:
+        targets = cast(Functionals, targets)
+        return apply(targets.matrix, states) + targets.level(own_data)
+
+    @classmethod
+    def kernel(cls, terms: Terms, X: Matrix | None, Xs: Matrix | None) -> np.ndarray:
+        if (domain := terms[0].domain).size > MOST_DENSE_NODES:
+            raise ValueError(
+                f"kernel is dense, and the domain has {domain.size} nodes; the limit is "
+                f"{MOST_DENSE_NODES}. Use a coarser domain, or precision."
+            )
+        left = Design.read("X", X, domain).matrix
+        right, total = left if Xs is None else Design.read("Xs", Xs, domain).matrix, 0.0
+        check_kernel_size(left.shape[0], right.shape[0])
+        for term in terms:
+            U, V = term.dense_factor(*_matrix(term))[0], term.basis.toarray()
+            a, b = (dense.loadings(U, V, A) for A in (left, right))
+            total = total + a.T @ b
+        return np.asarray(total)
+
+    @classmethod
+    def covariance(cls, terms: Terms) -> InverseCovariance:
+        return InverseCovariance(terms)
+
+    @classmethod
+    def null_space(cls, terms: Terms, X: Matrix | None) -> np.ndarray:
+        A = Design.read("X", X, terms[0].domain).matrix
+        return np.hstack([(A @ term.basis[:, : term.d * term.is_flat]).toarray() for term in terms])
+
+    @classmethod
+    def regularizers(
+        cls, terms: Terms, call: Call, driven: bool
+    ) -> list[tuple[sparse.csr_array, np.ndarray]]:
+        _refuse_time_arguments(call)
+        if call.X is not None:
+            raise ValueError("X is given, but a field's R is over its whole domain. Leave X out.")
+        return list(map(_matrix, terms))
+
+    def for_plot(self, request: Request) -> tuple[Request, np.ndarray | None]:
+        if sparse.issparse(request.at):
+            raise ValueError("at holds functionals, which have no place on a map. Use predict.")
+        return request, None
+
+    def plot(self, figure: Figure, ax: Panels | None) -> Panels:
+        prediction, data, on_scale, label, positions = figure
+        data = None if self.design.functionals else data
+        if len(self.domain._steps) == 1:
+            return plot_line(
+                next(iter(self.domain._coords)), prediction, data if on_scale else None, label, ax
+            )
+        return plot_map(self.domain, prediction, data, label, positions, ax)

@@ -1,0 +1,65 @@
+"""Sparse rows given pseudo-readings, each of which is a sparse row with a weight of any sign."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pmde._model.contract import Integral, Parameters, PseudoReadings, Readings
+from pmde._model.field.sparse import SparseFactor, SparseSolver, Stacked
+from pmde._ops.arrays import Normals, Tensor, apply, join, scatter
+from pmde._solvers.sparse.least_squares import LOGDET
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedFactor(SparseFactor):
+    """`y` holds the pseudo-readings' centres, and `sigma` is 1."""
+
+    g: Tensor
+    w: Tensor
+
+    @cached_property
+    def rows(self) -> Stacked:
+        solver, (s, b, tau, pins) = self.solver, self.solver.prior(self.bind)
+        weights = join([np.ones(solver.pattern.shape[0] - solver.rows), self.w])
+        parts = join([*s, solver.A.data]), join([*b, self.y]), join([np.zeros(0), *tau])
+        return Stacked(
+            *parts, np.zeros(len(solver.G)), pins, weights, apply(solver.A.T, self.g)[None]
+        )
+
+    def _density(self) -> Tensor:
+        return self._integral() - (self.g * self.y).sum()
+
+    def unknowns(self, normals: Normals, count: int) -> Tensor:
+        solution = self.solver.solve(self.rows, normals=normals(count, self.solver.size))
+        return solution.x[0] + solution.draws
+
+
+class WeightedSolver(SparseSolver):
+    """It takes pseudo-readings only."""
+
+    widest = np.inf
+
+    @property
+    def size(self) -> int:
+        return self.A.shape[1] + len(self.G)
+
+    def factorise(
+        self, parameters: Parameters, readings: Readings | PseudoReadings
+    ) -> WeightedFactor:
+        (c, g, w), bind, seen = readings, self.bind(parameters), self.seen
+        c = c - self.design.level(self.terms, bind)
+        return WeightedFactor(self, bind, c[seen], np.ones(1), g[seen], w[seen])
+
+    def integrate(self, parameters: Parameters, readings: PseudoReadings, whole: bool) -> Integral:
+        factor, rows = self.factorise(parameters, readings), len(self.design)
+        solution = factor.solution if whole else self.solve(factor.rows)
+        level = self.design.level(self.terms, factor.bind)
+        mean = scatter(apply(self.A, solution.x[0]), self.seen, rows) + level
+        if not whole:
+            total = pt.where(self.is_possible(factor.bind), -solution.report[LOGDET], -np.inf)
+            return Integral(total, mean, np.zeros(0))
+        products = solution.TZ[self.pattern.nnz - self.A.nnz :] * self.A.data
+        variance = scatter(products, self.seen[self.A.tocoo().row], rows)
+        return Integral(factor.log_density(), mean, variance)

@@ -1,0 +1,231 @@
+"""Independent components, summed and read at some rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pytensor.graph import Variable
+from scipy import sparse
+
+from pmde._domains.domain import Domain
+from pmde._inputs.calendars import TimeUnit
+from pmde._inputs.frames import Frame
+from pmde._inputs.types import Data, Dims, Matrix, Tensor
+from pmde._inputs.units import Coords
+from pmde._inputs.values import Value
+from pmde._model.contract import Parameters, Readings, Solver, Targets
+from pmde._model.covariance import Covariance
+from pmde._ops.custom import GaussianRV
+from pmde._plots.panels import Panels
+
+
+class Component(Protocol):
+    """One equation of a sum."""
+
+    @property
+    def name(self) -> str | None:
+        """What picks it out of the sum."""
+
+    @property
+    def domain(self) -> Domain | None:
+        """Where it lives; None is time."""
+
+
+class Call(NamedTuple):
+    """The arguments that say where a sum is read, as users give them."""
+
+    X: Matrix | None
+    y: Data | Value | None = None
+    chol: Data | None = None
+    inputs: Data | None = None
+    unit: Data | None = None
+    unit_dim: str | None = None
+    dims: Dims = None
+    has_likelihood: bool = False
+    coords: Coords | None = None  # beside those of the PyMC model
+
+
+class Request(NamedTuple):
+    """The arguments that say what a prediction is of."""
+
+    at: Matrix | None = None
+    states: bool = False
+    component: str | int | None = None
+    inputs: Data | None = None
+    unit: Data | None = None
+    dims: Dims = None
+    errors: bool = False  # include the errors of `chol`
+    all_rows: bool = False  # paths must cover the rows of every unit
+
+
+class Given(NamedTuple):
+    """The readings of a `Call`."""
+
+    y: Value  # in the order of the model's rows and outputs
+    shape: tuple[int, ...]  # of the observed variable
+    written: tuple[int, ...]  # the shape that a likelihood is written for
+    row_axes: int = 1  # how many of those axes run over the rows
+    reordered: bool = False  # its entries have moved from where a likelihood's arrays have them
+
+
+class Prior(NamedTuple):
+    """f = mean + N(0, K) + Hβ at some points, with density 1 on β."""
+
+    mean: np.ndarray
+    K: np.ndarray
+    H: np.ndarray
+
+
+class Part(NamedTuple):
+    """A dense prior over one unit: over some rows of the model, and then any others."""
+
+    prior: Prior
+    fitted: np.ndarray  # those rows of the model
+    asked: np.ndarray  # the rows of the targets that are among all these
+    places: np.ndarray  # and where
+    unit: int | None = 0  # whose log density it gives, if any
+    errors: np.ndarray | None = None  # the covariance that `chol` adds across a row
+    blur: np.ndarray | None = None  # how far rounding could move H
+
+
+class Figure(NamedTuple):
+    """What a plot shows."""
+
+    prediction: xr.Dataset
+    data: xr.DataArray | None
+    on_scale: bool  # whether the data can be set against the prediction
+    label: str
+    positions: Data | None
+
+
+class Model[C: Component](ABC):
+    """Each subclass is a *form*: it lays components out for the solvers that take that form."""
+
+    #: The kind of random variable that its readings are.
+    kind: ClassVar[type[GaussianRV]]
+    terms: tuple[C, ...]
+    #: The rows, their units, and the outputs.
+    frame: Frame
+    #: The number of outputs.
+    p: int
+    has_flat: bool
+    #: What one unit of time is, if the rows are dates.
+    time_unit: TimeUnit | None = None
+
+    @classmethod
+    @abstractmethod
+    def read(cls, terms: tuple[C, ...], call: Call) -> tuple["Model[C]", Given | None]:
+        """Bind a sum to the rows of a call."""
+
+    @classmethod
+    @abstractmethod
+    def check_sum(cls, terms: tuple[C, ...]) -> None:
+        """Refuse components that cannot be added."""
+
+    @property
+    def codes(self) -> np.ndarray:
+        """Each row's unit."""
+        return self.frame.row_units
+
+    @property
+    def outputs(self) -> pd.Index:
+        """The outputs, as results label them."""
+        return pd.RangeIndex(self.p) if self.frame.names is None else self.frame.names
+
+    def pick(self, component: str | int | None) -> list[int]:
+        """The terms that `component` picks."""
+        names = [term.name for term in self.terms]
+        if component is None:
+            return list(range(len(names)))
+        if isinstance(component, int | np.integer) and -len(names) <= component < len(names):
+            return [int(component) % len(names)]
+        if isinstance(component, str) and names.count(component) == 1:
+            return [names.index(component)]
+        raise ValueError(
+            f"component={component!r} does not pick one term of the sum, whose names are "
+            f"{names}. Give a name that occurs once, or a position."
+        )
+
+    # Conditioning
+
+    @abstractmethod
+    def parameters(self, live: bool = False) -> list[Tensor]:
+        """All that its solvers depend on. If `live`, the rows follow `pm.set_data` too."""
+
+    def length(self, parameters: Parameters) -> int | Variable:
+        """The number of rows, at live parameters."""
+        return self.frame.rows.size
+
+    def guard(self, x: Tensor) -> Tensor:
+        """`x`, with an error should `pm.set_data` change what the model cannot follow."""
+        return x
+
+    @abstractmethod
+    def solver(self, readings: Readings, pseudo: bool, live: bool) -> Solver:
+        """The solver that suits these readings, or their `pseudo`-readings. y may be `live`."""
+
+    @abstractmethod
+    def select(self, request: Request) -> Targets:
+        """Read what a prediction asks for."""
+
+    @abstractmethod
+    def own_rows(self, request: Request) -> Targets:
+        """`select` at the model's own rows."""
+
+    @abstractmethod
+    def closed_form(self, parameters: Parameters, targets: Targets | None) -> Iterator[Part]:
+        """The prior of the whole sum at numbers, by none of the fast solvers' arithmetic."""
+
+    # As a latent variable
+
+    @abstractmethod
+    def add_prior(self, name: str, reparameterize: bool, dims: Dims) -> tuple[Variable, "Latent"]:
+        """Add the variables of `Process.prior` to the current model."""
+
+    @abstractmethod
+    def continue_prior(self, name: str, states: Variable, targets: Targets) -> Variable:
+        """A draw of `targets`, given the states of a `Latent`."""
+
+    # As a kernel
+
+    @classmethod
+    @abstractmethod
+    def kernel(cls, terms: tuple[C, ...], X: Matrix | None, Xs: Matrix | None) -> np.ndarray:
+        """`Process.kernel`."""
+
+    @classmethod
+    @abstractmethod
+    def covariance(cls, terms: tuple[C, ...]) -> Covariance:
+        """`Process.cov_func`."""
+
+    @classmethod
+    @abstractmethod
+    def null_space(cls, terms: tuple[C, ...], X: Matrix | None) -> np.ndarray:
+        """`Process.null_space`."""
+
+    @classmethod
+    @abstractmethod
+    def regularizers(
+        cls, terms: tuple[C, ...], call: Call, driven: bool
+    ) -> list[tuple[sparse.csr_array, np.ndarray]]:
+        """Each term's R and u. Unless it is `driven`, the inputs are zero."""
+
+    # Figures
+
+    @abstractmethod
+    def for_plot(self, request: Request) -> tuple[Request, np.ndarray | None]:
+        """The request that draws each unit at all of `at`, and which row of `at` each row is."""
+
+    @abstractmethod
+    def plot(self, figure: Figure, ax: Panels | None) -> Panels:
+        """Draw a figure, and return its axes."""
+
+
+class Latent(NamedTuple):
+    """What `conditional` needs to know of a variable that `prior` returned."""
+
+    model: Model
+    states: Variable

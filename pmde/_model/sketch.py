@@ -1,0 +1,32 @@
+"""Arbitrary numbers in place of variables."""
+
+import numpy as np
+
+from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.values import Value
+
+
+class Sketch:
+    """Binds coefficients before there are data, to learn a process's structure.
+
+    A variable, or numbers that differ by unit, stands in as arbitrary numbers: what is zero or
+    singular in the sketch is so whatever their values.
+    """
+
+    def __init__(self) -> None:
+        self.per_unit: list[Value] = []
+        self._stand_ins: dict[tuple[int, tuple[int, ...]], np.ndarray] = {}
+        self._rng = np.random.default_rng(0)
+
+    def __call__(self, value: Value, per_unit: bool) -> np.ndarray:
+        if per_unit and value not in self.per_unit:
+            self.per_unit.append(value)
+        shape = (1, *value.shape[per_unit:])
+        arbitrary = self._stand_ins.setdefault(
+            (id(value.data), shape), self._rng.uniform(0.5, 1.5, shape)
+        )
+        if is_symbolic(value.data):
+            return arbitrary
+        if not per_unit:
+            return value.data[None]
+        return np.where((value.data == value.data[0]).all(axis=0), value.data[0], arbitrary)

@@ -1,0 +1,1 @@
+"""Equations in time, whose form is a recursion."""

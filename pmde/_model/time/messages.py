@@ -1,0 +1,25 @@
+"""What the solver in time reports, in words for users."""
+
+from pmde._solvers.kalman.system import CANCELLED, CONTRADICTION, INTERRUPTED, UNPINNED, UNSTABLE
+
+
+def explain(status: int, whose: str, flat: int, reading: str) -> str:
+    """The cause and remedy of a failure, for the unit `whose` with `flat` diffuse states."""
+    return {
+        UNSTABLE: f"The equation is not stable{whose}, so it has no stationary start. Keep its "
+        "coefficients stable, or pass start='diffuse' or a Start.",
+        UNPINNED: f"y does not pin down the {flat} diffuse states{whose}: there "
+        "are too few readings, or the outputs see some state not at all or only through rounding, "
+        "as when a wave is read once in each half period. Add readings, drop that state, or pass "
+        "a Start.",
+        CONTRADICTION: f"y is impossible{whose}: {reading}, with sigma 0 and no process noise "
+        "to explain it. Give sigma or noise a positive value.",
+        CANCELLED: f"A step of the equation is a small difference of huge terms{whose}, and has "
+        "lost its digits: the order is too high, or a gap too long for these states. Lower the "
+        "order, or write A as a triangular chain of factors of first and second order.",
+        INTERRUPTED: "The solver was stopped by Ctrl-C. Run it again.",
+    }.get(
+        int(status),
+        f"The state or its variance leaves the range of floating point{whose}. Check the "
+        "coefficients and their unit of time: an unstable equation overflows over a long gap.",
+    )

@@ -1,0 +1,62 @@
+"""Refusing equations whose poles rule out their start."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from pmde._inputs.units import Units
+from pmde._model.time.blocks import Block, pack
+from pmde._model.time.equation import StateEquation
+from pmde._solvers.dense import balance
+from pmde._solvers.kalman.system import STATIONARY, STEP
+
+
+def check_stable(term: StateEquation, block: Block, units: Units) -> None:
+    """Refuse a stationary start that these coefficients, or any, cannot have."""
+    if block.kind != STATIONARY:
+        return
+    unknown, F = block.is_symbolic("F"), term.outline.F[None]
+    if not unknown:
+        drift = pack([replace(block, parts={"F": block.parts["F"]})], term.hold)
+        F = drift.equation(0, slice(None)).F
+    poles = np.linalg.eigvals(F[:, block.flat :, block.flat :])
+    growth, scale = np.abs(poles) - 1, np.ones(1)
+    if term.hold != STEP:
+        growth, scale = poles.real, np.abs(poles).max(axis=1, keepdims=True)
+    bad = (np.abs(growth) if unknown else -growth) <= 1e-14 * scale
+    if bad.any():
+        unit, which = np.argwhere(bad)[0]
+        pole = "a pole that never decays" if unknown else f"the pole {poles[unit, which]:.4g}"
+        raise ValueError(
+            f"start is stationary, but {term.name or 'the equation'} is not stable"
+            f"{units.name(unit) if len(F) > 1 else ''}: it has {pole}. Check the signs, add "
+            "damping, or pass start='diffuse' or a Start."
+        )
+
+
+def check_distinct(terms: tuple[StateEquation, ...]) -> None:
+    """Refuse a sum in which diffuse states of different terms give the same output."""
+    flats = [
+        (term.outline.F[:d, :d], term.outline.C[:, :d]) for term in terms if (d := term.sketch.flat)
+    ]
+    if len(flats) < 2:
+        return
+    parts = []
+    for F, C in flats:
+        F, units = balance(F)
+        parts.append((F, C * units, np.linalg.eigvals(F)))
+    # They can do so only at a pole that the terms share, through its eigenvectors.
+    for pole in {pole for *_, poles in parts[1:] for pole in poles if pole.imag >= 0}:
+        near = [x for x in parts if np.abs(x[2] - pole).min() <= 1e-4 * np.abs(x[0]).max()]
+        seen = [np.empty((len(flats[0][1]), 0))]
+        for F, C, _ in near if len(near) > 1 else ():
+            _, sizes, vectors = np.linalg.svd(F - pole * np.eye(len(F)))
+            modes = vectors[sizes <= 1e-12 * (np.abs(F).max() + abs(pole))].conj().T
+            seen.append(linalg.orth(C @ modes, 1e-9))
+        together = np.hstack(seen)
+        if together.size and np.linalg.matrix_rank(together, 1e-9) < together.shape[1]:
+            raise ValueError(
+                f"The terms of the sum have overlapping flat directions, at the pole {pole:.4g}, "
+                "so no data can tell them apart. Give all but one of them a Start."
+            )

@@ -1,0 +1,163 @@
+"""A system laid out for the Kalman solver, whose coefficients are numbers or symbols."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pmde._ops.arrays import Tensor, module
+from pmde._ops.kalman import Smooth, Transitions, Unfold
+from pmde._solvers.dense import Equation
+from pmde._solvers.kalman.smoother import Smoothed
+from pmde._solvers.kalman.system import (
+    FIRST,
+    FLAT,
+    KIND,
+    OK,
+    SIZE,
+    STATIONARY,
+    STEP,
+    Coefficients,
+    Data,
+    Layout,
+    Shape,
+)
+from pmde._solvers.kalman.transitions import Moves
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """Sizes and coefficients; `pmde._solvers.kalman.system` has the format."""
+
+    shape: Shape
+    values: Tensor  # (1, units or rows, entries)
+    slots: np.ndarray
+    blocks: np.ndarray
+    owners: np.ndarray  # the block that each entry belongs to
+
+    @property
+    def columns(self) -> int:
+        """The number of columns of theta."""
+        return self.shape.n + self.shape.k + 1 + 2 * self.shape.g
+
+    @property
+    def flat(self) -> np.ndarray:
+        """The diffuse states."""
+        return np.concatenate([b[FIRST] + np.arange(b[FLAT]) for b in self.blocks])
+
+    def at(self, values: Tensor) -> "System":
+        """The same system with other coefficients."""
+        return replace(self, values=values)
+
+    @property
+    def coefficients(self) -> Coefficients:
+        """What the solver takes after the sizes."""
+        return Coefficients(self.values, self.slots, self.blocks)
+
+    def states(self, blocks: list[int]) -> np.ndarray:
+        """The states of some blocks."""
+        return np.concatenate([b[FIRST] + np.arange(b[SIZE]) for b in self.blocks[blocks]])
+
+    def equation(self, block: int, unit: int | slice = 0) -> Equation:
+        """One block's dense matrices, from numbers; `unit` may be a slice."""
+        n, p, k, _, g, *_ = self.shape
+        values, own = self.values[unit], self.owners == block
+        theta = np.zeros((*values.shape[:-1], (n + p) * self.columns))
+        theta[..., self.slots[own]] = values[..., own]
+        theta = theta.reshape(*values.shape[:-1], n + p, self.columns)
+        first, size, flat, kind = self.blocks[block, [FIRST, SIZE, FLAT, KIND]]
+        states = slice(first, first + size)
+        top, bottom = theta[..., states, :], theta[..., n:, :]
+        return Equation(
+            F=top[..., states],
+            G=top[..., n + k + 1 : n + k + 1 + g],
+            B=top[..., n : n + k],
+            C=bottom[..., states],
+            D=bottom[..., n : n + k],
+            scale=top[..., n + k + 1 + g :],
+            flat=int(flat),
+            stationary=bool(kind == STATIONARY),
+            discrete=self.shape.hold == STEP,
+        )
+
+    def output(
+        self,
+        states: Tensor,
+        inputs: Tensor,
+        codes: Tensor,
+        blocks: list[int],
+        centred: bool = False,
+    ) -> Tensor:
+        """The sum of Cx + Du + mean over some blocks, for `states` of shape (..., rows, n).
+
+        `codes` has each row's set of coefficients. With `centred`, this is Cx alone.
+        """
+        n, p, k, *_ = self.shape
+        xp = module(self.values, states, inputs)
+        outputs, columns = np.divmod(self.slots - n * self.columns, self.columns)
+        totals = [xp.zeros_like(states[..., 0])] * p
+        values = self.values if xp is np else pt.as_tensor(self.values)
+        shared = (values.shape if xp is np else values.type.shape)[0] == 1
+        for j in np.flatnonzero((outputs >= 0) & np.isin(self.owners, blocks)):
+            weight, column = values[0 if shared else codes, j], columns[j]
+            if column < n:
+                totals[outputs[j]] = totals[outputs[j]] + weight * states[..., column]
+            elif not centred:
+                term = weight * inputs[:, column - n] if column < n + k else weight
+                totals[outputs[j]] = totals[outputs[j]] + term
+        return xp.stack(totals, axis=-1)
+
+    def seen_whole(self) -> "System":
+        """The system whose outputs are its states."""
+        n, units = self.shape.n, self.values.shape[0]
+        xp = module(self.values)
+        kept = np.flatnonzero(self.slots < n * self.columns)
+        return System(
+            self.shape._replace(p=n),
+            xp.concatenate([self.values[:, kept], xp.ones((units, n), dtype="float64")], axis=1),
+            np.append(self.slots[kept], n * self.columns + np.arange(n) * (self.columns + 1)),
+            self.blocks,
+            np.append(self.owners[kept], np.repeat(range(len(self.blocks)), self.blocks[:, SIZE])),
+        )
+
+    def moves(self, layout: Layout) -> tuple[Tensor, Tensor]:
+        """The map into each row, and whether the coefficients are possible."""
+        report, moves = self.transitions(layout)
+        return moves, report[0] <= OK
+
+    def transitions(self, layout: Layout) -> Moves:
+        """The map into each row, with the solver's report."""
+        return Transitions(self.shape).run(self.coefficients, layout)
+
+    def unfold(self, layout: Layout, moves: Tensor, z: Variable, flat: Tensor | None) -> Variable:
+        """States from standard normals and the diffuse states, (units with rows, d)."""
+        if self.shape.d and flat is not None:
+            z = z[openings(layout)[:, None], self.flat].set(flat)
+        return Unfold(self.shape)(layout.order, moves, z)
+
+    def simulate(self, layout: Layout, codes: Tensor, z: Variable, flat: Tensor | None) -> Variable:
+        """The outputs of the states that `unfold` gives; NaN for impossible coefficients."""
+        moves, possible = self.moves(layout)
+        states = self.unfold(layout, moves, z, flat)
+        output = self.output(states, layout.inputs, codes, list(range(self.shape.blocks)))
+        return pt.where(possible, output, np.nan)
+
+    def smooth(
+        self,
+        layout: Layout,
+        data: Data,
+        z: tuple[Tensor, Tensor] | None = None,
+        ahead: bool = False,
+        moments: bool = False,
+    ) -> Smoothed:
+        """The states given `data`. `z` has normals of shape (draws, rows, n), (draws, units, d)."""
+        z = z or (np.empty((0, 0, self.shape.n)), np.empty((0, 0, self.shape.d)))
+        wanted = np.array([ahead, moments], np.int64)
+        return Smooth(self.shape).run(self.coefficients, layout, data, wanted, *z)
+
+
+def openings(layout: Layout) -> Tensor:
+    """The first row of each unit that has rows."""
+    starts = layout.bounds[:-1]
+    return layout.order[starts[(starts < layout.bounds[1:]).nonzero()[0]]]

@@ -1,0 +1,1 @@
+"""How readings relate to a model: Gaussian errors, or a likelihood."""

@@ -1,0 +1,192 @@
+"""The user's likelihood as graphs: its log density, three derivatives, its cdf and its draws."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch, local_remove_check_parameter
+from pymc.model.core import BlockModelAccess
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph import Constant, Variable, rewrite_graph
+from pytensor.graph.rewriting.basic import NodeRewriter, in2out
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.type import RandomType
+
+from pmde._inputs.arrays import INTERPRETED, is_symbolic, list_rows
+from pmde._inputs.draws import is_random
+from pmde._inputs.types import Likelihood
+from pmde._ops.graphs import substitute
+
+_EXAMPLE = "such as lambda f: pm.Poisson.dist(pm.math.exp(f))"
+
+
+def _substitute(
+    graphs: list[Variable], old: Sequence[Variable], new: Sequence[Variable]
+) -> list[Variable]:
+    pairs = {a: pt.specify_shape(b, a.type.shape) for a, b in zip(old, new, strict=True)}
+    return substitute(graphs, pairs)
+
+
+def _simplify(graph: Variable, checks: NodeRewriter = local_remove_check_parameter) -> Variable:
+    """Stabilise a graph, so that log(sigmoid(f)) and the like keep their tails."""
+    return rewrite_pregrad(rewrite_graph(graph, include=(), custom_rewrite=in2out(checks)))
+
+
+def _outside(variable: Variable, f: Variable) -> tuple[list[Variable], list[Variable]]:
+    """The largest parts of a distribution's graph that belong to the model, and its constants."""
+    named = [v for v in ancestors([variable]) if is_random(v) and v.name and v is not variable]
+    inside, found = {f}, []
+    for node in toposort([variable], blockers=named):
+        if is_random(node.outputs[0]) or inside.intersection(node.inputs):
+            found += [x for x in node.inputs if x not in inside]
+            inside.update(node.outputs)
+    tensors = [x for x in dict.fromkeys(found) if isinstance(x.type, pt.TensorType)]
+    fixed = [x for x in tensors if all(v.owner or isinstance(v, Constant) for v in ancestors([x]))]
+    arrays = [v for v in ancestors(fixed) if isinstance(v, pt.TensorConstant) and v.data.size > 1]
+    return [x for x in tensors if x not in fixed], arrays
+
+
+def _filled(constant: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A copy of an array in the likelihood, with a harmless value for NaN where y is missing."""
+    absent = constant != constant
+    if absent.any() and constant.size == y.size:
+        if (needed := absent.reshape(y.shape) & ~np.isnan(y)).any():
+            raise ValueError(
+                f"likelihood holds NaN in {list_rows(needed)}, where y is. Fill it in."
+            )
+        return np.where(absent, constant[~absent][0], constant)
+    return constant.copy()
+
+
+class Family:
+    """`likelihood` for readings like `y`, whose first `row_axes` axes run over the rows.
+
+    Methods take f and y as flat vectors, and a stand-in for each of `parameters`.
+    """
+
+    def __init__(self, likelihood: Likelihood, y: np.ndarray, row_axes: int = 1) -> None:
+        if not callable(likelihood):
+            raise TypeError(
+                f"likelihood is a {type(likelihood).__name__}. Pass a function from the output to "
+                f"a distribution, {_EXAMPLE}."
+            )
+        self.shape, self.row_axes, self._gaps = y.shape, row_axes, bool(np.isnan(y).any())
+        self._f, self._y = (pt.tensor(dtype="float64", shape=(None,) * y.ndim) for _ in "fy")
+        self._source = pt.tensor(dtype="int64", shape=self._f.type.shape)
+        adds = f"likelihood adds a variable to the model. Return one from .dist, {_EXAMPLE}."
+        with BlockModelAccess(error_msg_on_access=adds):
+            try:
+                variable = likelihood(self._f)
+            except (TypeError, ValueError) as error:
+                error.add_note(
+                    "This is from likelihood, which is given a PyTensor variable. Use pm.math on "
+                    "it, and turn any pandas object into an array with .to_numpy()."
+                )
+                raise
+        if not is_symbolic(variable) or not is_random(variable):
+            raise TypeError(
+                f"likelihood returned a {type(variable).__name__} that is no distribution. Return "
+                f"one from .dist, {_EXAMPLE}."
+            )
+        if self._f not in ancestors([variable]):
+            raise ValueError(f"likelihood ignores its argument. Pass one that uses it, {_EXAMPLE}.")
+        #: The model's variables that the distribution takes.
+        self.parameters, constants = _outside(variable, self._f)
+        self._inner = [x.type() for x in self.parameters]
+        copies = {x: pt.constant(_filled(x.data, y)) for x in constants}
+        pairs = {**copies, **dict(zip(self.parameters, self._inner, strict=True))}
+        self._variable = substitute([variable], pairs)[0]
+        self.is_discrete = variable.dtype.startswith(("int", "uint", "bool"))
+
+    def _borrowing(self, graph: Variable) -> Variable:
+        """`graph` with whatever varies by entry taken from the entries `self._source`.
+
+        A missing entry thus repeats a present one. Masking it afterwards would not do alone, as a
+        NaN would still reach the gradient.
+        """
+        varying = {self._f, self._y}
+        changed: dict[Variable, Variable] = {}
+        for node in toposort([graph]):
+            if varying.intersection(node.inputs):
+                inputs = [changed.get(x, x) for x in node.inputs]
+                if isinstance(node.op, Elemwise) and node.outputs[0].ndim == self._f.ndim:
+                    for i, x in enumerate(node.inputs):
+                        if x not in varying and not all(x.type.broadcastable):
+                            inputs[i] = pt.broadcast_to(x, self._source.shape).ravel()[self._source]
+                changed.update(zip(node.outputs, node.op.make_node(*inputs).outputs, strict=True))
+                varying.update(node.outputs)
+        return changed[graph]
+
+    def _density(self, checks: NodeRewriter) -> Variable:
+        density = _simplify(pm.logp(self._variable, self._y), checks).astype("float64")
+        if any(map(is_random, ancestors([density]))):
+            raise ValueError(
+                "likelihood holds a random variable that is not in the model. Give it a name, "
+                "outside the function."
+            )
+        if density.ndim < self._f.ndim:
+            raise ValueError("likelihood is multivariate. Use a distribution of scalars, or prior.")
+        return self._borrowing(density) if self._gaps else density
+
+    @cached_property
+    def _value(self) -> Variable:
+        return self._density(local_check_parameter_to_ninf_switch)
+
+    @cached_property
+    def derivatives(self) -> list[Variable]:
+        """The graphs of ℓ′, −ℓ″ and ℓ‴."""
+        graphs = [self._density(local_remove_check_parameter)]
+        try:
+            for _ in range(3):
+                slope = pt.grad(graphs[-1].sum(), self._f, disconnected_inputs="ignore")
+                graphs.append(_simplify(slope))
+        except (NullTypeGradError, NotImplementedError) as error:
+            raise ValueError(
+                "likelihood does not have the three derivatives that Laplace's method takes. Use "
+                "prior, which needs one."
+            ) from error
+        return [graphs[1], -graphs[2], graphs[3]]
+
+    def _at(
+        self, graphs: list[Variable], f: Variable, y: Variable, parameters: Sequence[Variable]
+    ) -> list[Variable]:
+        """`graphs` for an f and y that are flat, or have the axes of the readings."""
+        present, shape = ~pt.isnan(y.ravel()), (-1, *self.shape[1:]) if y.ndim == 1 else y.shape
+        source = pt.where(present, pt.arange(y.size), pt.argmax(present))
+        given = [x.ravel()[source] for x in (f, y)]
+        if not self._gaps:  # but new data may bring some
+            given = [f, pt.where(present, y.ravel(), y.ravel()[pt.argmax(present)])]
+        new = [*(x.reshape(shape) for x in (*given, source)), *parameters]
+        results = _substitute(graphs, [self._f, self._y, self._source, *self._inner], new)
+        return [pt.where(present, x.ravel(), 0.0) for x in results]
+
+    def log_density(self, f: Variable, y: Variable, parameters: Sequence[Variable]) -> Variable:
+        """Each reading's log likelihood ℓ; 0 if it is missing."""
+        return self._at([self._value], f, y, parameters)[0]
+
+    def terms(self, f: Variable, y: Variable, parameters: Sequence[Variable]) -> list[Variable]:
+        """ℓ, ℓ′, −ℓ″ and ℓ‴."""
+        return self._at([self._value, *self.derivatives], f, y, parameters)
+
+    def cdf(self, f: Variable, y: Variable, parameters: Sequence[Variable]) -> Variable:
+        """The probability of a reading up to y."""
+        graph = _simplify(pt.exp(pm.logcdf(self._variable, self._y)))
+        return self._at([graph], f, y, parameters)[0]
+
+    def draw(self, f: Variable, parameters: Sequence[Variable]) -> Variable:
+        """New readings, with generators of their own, for an f with the axes of `y`."""
+        rngs = [v for v in ancestors([self._variable]) if isinstance(v.type, RandomType)]
+        fresh = {rng: pt.random.shared_rng(seed=None) for rng in rngs if rng.owner is None}
+        variable = substitute([self._variable], fresh)
+        return _substitute(variable, [self._f, *self._inner], [f, *parameters])[0]
+
+    def numeric(self) -> Callable[..., np.ndarray]:
+        """ℓ, flat, as a function of arrays: f and y with their axes, and the parameters."""
+        inputs = [x.type() for x in (self._f, self._y, *self._inner)]
+        density = self.log_density(inputs[0], inputs[1], inputs[2:])
+        function = pm.compile(inputs, density, mode=INTERPRETED, on_unused_input="ignore")
+        return np.errstate(all="ignore")(function)

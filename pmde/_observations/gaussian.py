@@ -1,0 +1,66 @@
+"""Readings with Gaussian errors, under which every answer is exact."""
+
+import numpy as np
+from pytensor.graph import Variable
+from scipy import special
+
+from pmde._inputs.arrays import list_rows
+from pmde._inputs.draws import Draws
+from pmde._model.contract import Parameters, Readings, Sweep, Targets
+from pmde._model.model import Model
+from pmde._observations.observations import Case, Observations
+from pmde._ops.arrays import Normals, Tensor
+
+
+def log_density(z: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """The normal log density of a residual that is `z` standard deviations."""
+    return 0.5 * (np.log(precision / (2 * np.pi)) - z**2)
+
+
+class GaussianErrors(Observations):
+    """The parameters are the offset and sigma. The errors of `chol` are the model's to hold."""
+
+    def __init__(self, model: Model, readings: Readings, by_row: bool, live: bool = False) -> None:
+        super().__init__(model, model.solver(readings, False, live), readings.y, readings[1:])
+        self._by_row = by_row
+
+    def condition(self, parameters: Parameters, y: Tensor) -> Case:
+        own, others = self.split(parameters)
+        return Case(self.solver.factorise(others, Readings(y, *own)), own)
+
+    def _emit(self, f: Variable, own: Parameters, normals: Normals) -> Variable:
+        return f + own[1] * normals(f.shape[0], self.model.p)
+
+    def sweep(self, targets: Targets, sweep: Sweep) -> tuple[np.ndarray, np.ndarray] | None:
+        own, others = self.split(self.parameters)
+        return self.solver.sweep(others, Readings(self.y, *own), targets, sweep)
+
+    def sigma_at(self, rows: np.ndarray | None) -> Tensor:
+        """The sds of the errors at some of the fitted `rows`, or with None, at new ones."""
+        if not self._by_row:
+            return self.parameters[1]
+        if rows is None:
+            raise ValueError(
+                "pred_noise=True cannot tell the errors at new rows, as sigma differs by row. Pass "
+                "their standard deviations as pred_noise."
+            )
+        return self.parameters[1][rows]
+
+    def _residuals(self, case: Case) -> tuple[np.ndarray, np.ndarray]:
+        """Each reading's standardised residual and precision, given all the others."""
+        (score, precision), present = case.factor.leave_one_out(), self.solver.present
+        if (alone := present & ~(precision > 0)).any():
+            raise ValueError(
+                f"y in {list_rows(alone)} has no leave-one-out density: it alone pins a diffuse "
+                "state or a flat direction, it repeats an exact reading, or its sigma is tiny but "
+                "not 0. Pass a Start or null='zero', or drop the row."
+            )
+        return score[present] / np.sqrt(precision[present]), precision[present]
+
+    def leave_one_out(
+        self, draws: Draws, show: bool, rng: np.random.Generator | None
+    ) -> dict[str, np.ndarray]:
+        density, pit = np.empty((2, draws.size, self.solver.present.sum()))
+        for i, (z, precision) in enumerate(self.each(self._residuals, draws, show)):
+            density[i], pit[i] = log_density(z, precision), special.ndtr(z)
+        return {"density": density, "pit": pit}

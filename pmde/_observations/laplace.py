@@ -1,0 +1,169 @@
+"""Readings under a likelihood, with the model integrated out by Laplace's method.
+
+At the mode c, each log likelihood ℓ is replaced by its parabola: the *pseudo-reading*
+g·(f − c) − ½w·(f − c)², with g = ℓ′ and w = −ℓ″. The evidence is then Σℓ(c) plus the log integral of
+the prior times the pseudo-readings. `docs/mathematics.md` derives the gradient.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable, vectorize_graph
+
+from pmde._inputs.arrays import INTERPRETED, list_rows
+from pmde._inputs.draws import Draws
+from pmde._model.contract import Parameters, PseudoReadings, Readings
+from pmde._model.model import Model
+from pmde._observations import cavity
+from pmde._observations.family import Family
+from pmde._observations.observations import Approximation, Case, Observations
+from pmde._ops.arrays import Normals, Tensor
+from pmde._ops.newton import find_mode
+from pmde._ops.stop_gradient import stop_gradient
+from pmde._solvers.newton.search import FOUND, IMPOSSIBLE, LOST, MOST_STEPS, SINGULAR
+
+COMPILED_FROM = 200_000  # the work, in draws × (1,000 + entries), that repays compiling
+
+type Graph = tuple[list[Variable], Variable | list[Variable]]
+
+
+def _stand_ins(parameters: Parameters) -> list[Variable]:
+    return [pt.as_tensor(x).type() for x in parameters]
+
+
+class Laplace(Observations):
+    """The parameters are the offset and then those of `family`."""
+
+    needs_all_rows = True
+
+    def __init__(self, model: Model, readings: Readings, family: Family, live: bool) -> None:
+        own = [readings.offset, *family.parameters]
+        super().__init__(model, model.solver(readings, True, live), readings.y, own)
+        self.family = family
+        self._functions: dict[tuple[str, bool], Callable[..., np.ndarray]] = {}
+        self._latest: tuple[Parameters, Approximation] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_functions": {}}
+
+    def _approximate(self, parameters: Parameters, y: Tensor) -> Approximation:
+        """The graph. Its density is −inf unless a mode is found."""
+        (offset, *own), others = self.split(list(map(pt.as_tensor, parameters)))
+        y = pt.as_tensor(y)
+        missing = pt.isnan(y).ravel()
+        offset, y = pt.where(missing, 0.0, pt.broadcast_to(offset, y.shape).ravel()), y.ravel()
+        f, c, g, w = (pt.vector(dtype="float64") for _ in "fcgw")
+        total, mean, _ = self.solver.integrate(others, PseudoReadings(c - offset, g, w), False)
+        status, mode = find_mode(
+            pt.where(missing, 0.0, y),
+            ([f], [pt.stack(self.family.terms(f, y, own)[:3])]),
+            ([c, g, w], [total, mean + offset]),
+        )
+        c = stop_gradient(mode - offset)
+        value, g, w, third = self.family.terms(c + offset, y, own)
+        total, mean, variance = self.solver.integrate(others, PseudoReadings(c, g, w), True)
+        # The mean is one more Newton step from c. So the last term is nothing, but its gradient is
+        # the mode's movement times the slope of the log determinant.
+        density = value.sum() + total + (stop_gradient(variance * third / 2) * (mean - c)).sum()
+        status = pt.where(pt.eq(status, FOUND) & ~(abs(density) < np.inf), SINGULAR, status)
+        density = pt.where(pt.eq(status, FOUND), density, -np.inf)
+        return Approximation(status, density, c, g, w, value, variance, offset)
+
+    def condition(self, parameters: Parameters, y: Tensor) -> Case:
+        found, (own, others) = self._approximate(parameters, y), self.split(parameters)
+        readings = found.readings._replace(w=pt.where(found.status, np.nan, found.w))
+        return Case(self.solver.factorise(others, readings), own, found)
+
+    def _function(
+        self, name: str, draws: Draws, build: Callable[[], Graph]
+    ) -> Callable[..., np.ndarray]:
+        """The graph that `build` gives, compiled if `draws` are many."""
+        fast = (name, True) in self._functions or draws.size * (1000 + self.y.size) > COMPILED_FROM
+        if (name, fast) not in self._functions:
+            mode = None if fast else INTERPRETED
+            self._functions[name, fast] = pm.compile(*build(), mode=mode, on_unused_input="ignore")
+        return np.errstate(all="ignore")(self._functions[name, fast])
+
+    def _solve(self, numbers: Parameters, draws: Draws) -> Case:
+        def build() -> Graph:
+            inputs = _stand_ins(self.parameters)
+            return inputs, list(self._approximate(inputs, self.y))
+
+        (own, others), latest = self.split(numbers), self._latest
+        if latest is None or not all(map(np.array_equal, numbers, latest[0])):
+            found = Approximation(*self._function("mode", draws, build)(*numbers))
+            if found.status != FOUND:
+                self.solver.explain(others)
+                raise ValueError(self._explain(found))
+            self._latest = latest = [np.copy(x) for x in numbers], found
+        return Case(self.solver.factorise(others, latest[1].readings), own, latest[1])
+
+    def _explain(self, failed: Approximation) -> str:
+        bad = ~np.isfinite(failed.value + failed.g + failed.w).reshape(self.family.shape)
+        return {
+            IMPOSSIBLE: f"likelihood gives y no finite density or slope in {list_rows(bad)}. Check "
+            "those readings, their offset and the distribution's parameters.",
+            SINGULAR: "The process has no mode given y: the readings do not pin a flat direction, "
+            "as when all counts are zero, or a scale is extreme. Pass a Start or null='zero'.",
+            LOST: f"The search for the process's mode did not converge in {MOST_STEPS} steps. It "
+            "may lie at infinity, as when all counts are zero and a direction is flat, or at a "
+            "kink or edge of likelihood. Pass a Start or null='zero', or use prior.",
+        }[int(failed.status)]
+
+    def _emit(self, f: Variable, own: Parameters, normals: Normals) -> Variable:
+        return self.family.draw(f.reshape((-1, *self.family.shape[1:])), own[1:])
+
+    def log_density(self, case: Case) -> Tensor:
+        assert case.approximation is not None
+        return case.approximation.density
+
+    def by_unit(self, case: Case) -> np.ndarray:
+        assert case.approximation is not None
+        parts, values = case.factor.by_unit(), case.approximation.value.reshape(self.y.shape)
+        return parts + np.bincount(self.model.codes, values.sum(axis=1), len(parts))
+
+    def pointwise(self, method: str, draws: Draws) -> Callable[..., np.ndarray]:
+        """A `Family` method as a function of the own parameters, y, and f with a leading axis."""
+
+        def build() -> Graph:
+            own = _stand_ins(self.split(self.parameters)[0])
+            y, f, many = pt.dvector(), pt.dvector(), pt.dmatrix()
+            graph = getattr(self.family, method)(f, y, own[1:])
+            return [*own, y, many], vectorize_graph(graph, {f: many})
+
+        return self._function(method, draws, build)
+
+    def leave_one_out(
+        self, draws: Draws, show: bool, rng: np.random.Generator | None
+    ) -> dict[str, np.ndarray]:
+        y, present = self.y.ravel(), self.solver.present.ravel()
+        log_density = self.pointwise("log_density", draws)
+        below = y - 1 if self.family.is_discrete else np.nextafter(y, -np.inf)
+        share = None if rng is None else rng.random(len(y))
+
+        def terms(case: Case) -> list[np.ndarray]:
+            assert case.approximation is not None
+            rule = cavity.rule(case.approximation, present.reshape(self.family.shape))
+            found = [rule.log_mean(log_density(*case.own, y, rule.f))]
+            if share is not None:  # where there is an atom at the reading, the pit spans its jump
+                cdf = self.pointwise("cdf", draws)
+                upper, lower = (cdf(*case.own, x, rule.f) for x in (y, below))
+                found.append(rule.mean(share * upper + (1 - share) * lower))
+            return [x[present] for x in found]
+
+        results = np.array(list(self.each(terms, draws, show))).swapaxes(0, 1)
+        return dict(zip(("density", "pit"), results, strict=False))
+
+    def is_on_scale(self, draws: Draws) -> bool:
+        """Whether most readings are likeliest where the output equals them."""
+        own, units = self.split(self.parameters)[0], self.model.frame.units
+        numbers, y = (
+            next(draws.evaluate(own, units, [0], show=False)),
+            np.nan_to_num(self.y.ravel()),
+        )
+        f = y + np.array([[0], [-1e-3], [1e-3]]) * (y.std() or 1)
+        values = self.pointwise("log_density", Draws(None))(*numbers, self.y.ravel(), f)
+        peaks = values[0] > values[1:].max(axis=0)
+        return bool(np.mean(peaks, where=self.solver.present.ravel()) > 0.2)

@@ -1,0 +1,150 @@
+"""Readings of a model, as a random variable and draw by draw."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pmde._inputs.draws import Draws, freeze
+from pmde._model.contract import Factor, Parameters, PseudoReadings, Solver, Sweep, Targets
+from pmde._model.model import Model
+from pmde._ops.arrays import Normals, Tensor
+from pmde._ops.custom import make_rv
+
+
+class Approximation(NamedTuple):
+    """Laplace's approximation. The vectors run over all entries of y."""
+
+    status: Tensor
+    density: Tensor
+    c: Tensor  # the mode, less the offset
+    g: Tensor
+    w: Tensor
+    value: Tensor  # each reading's log likelihood ℓ there
+    variance: Tensor
+    offset: Tensor
+
+    @property
+    def readings(self) -> PseudoReadings:
+        """What stands for the likelihood."""
+        return PseudoReadings(self.c, self.g, self.w)
+
+
+class Case(NamedTuple):
+    """The model at one set of parameters, given the readings."""
+
+    factor: Factor
+    own: Parameters  # those of the observations
+    approximation: Approximation | None = None
+
+
+class Observations(ABC):
+    """The readings `y`, (rows, outputs), and how they depend on the model's outputs.
+
+    Their `own` parameters begin with the offset.
+    """
+
+    #: Whether the paths of a prediction must cover the rows of every unit.
+    needs_all_rows = False
+
+    def __init__(self, model: Model, solver: Solver, y: np.ndarray, own: Parameters) -> None:
+        self.model, self.solver, self.y, self._live = model, solver, y, own
+        #: The observations' own, then the model's. Later calls of `pm.set_data` leave them alone.
+        self.parameters = [freeze(x) for x in (*own, *model.parameters())]
+        self.offset = self.parameters[0]
+
+    def split(self, parameters: Parameters) -> tuple[Parameters, Parameters]:
+        """The observations' own parameters, and the model's."""
+        return parameters[: len(self._live)], parameters[len(self._live) :]
+
+    @abstractmethod
+    def condition(self, parameters: Parameters, y: Tensor) -> Case:
+        """The case at parameters that may be variables."""
+
+    def _solve(self, numbers: Parameters, draws: Draws) -> Case:
+        """The case at one of `draws`."""
+        return self.condition(numbers, self.y)
+
+    @abstractmethod
+    def _emit(self, f: Variable, own: Parameters, normals: Normals) -> Variable:
+        """New readings, given the outputs plus the offset."""
+
+    def log_density(self, case: Case) -> Tensor:
+        """That of `y`, with the model integrated out."""
+        return case.factor.log_density()
+
+    def by_unit(self, case: Case) -> np.ndarray:
+        """Each unit's share of `log_density`."""
+        return case.factor.by_unit()
+
+    @abstractmethod
+    def leave_one_out(
+        self, draws: Draws, show: bool, rng: np.random.Generator | None
+    ) -> dict[str, np.ndarray]:
+        """Each entry's log `density`, and with `rng` its `pit`, as (draws, entries that count)."""
+
+    def is_on_scale(self, draws: Draws) -> bool:
+        """Whether the readings can be drawn beside the outputs."""
+        return True
+
+    def sweep(self, targets: Targets, sweep: Sweep) -> tuple[np.ndarray, np.ndarray] | None:
+        """`Solver.sweep`."""
+        return None
+
+    def each[T](
+        self,
+        question: Callable[..., T],
+        draws: Draws,
+        show: bool,
+        extras: Sequence[Tensor] = (),
+        index: Sequence[int] | None = None,
+        rng: np.random.Generator | None = None,
+    ) -> Iterator[T]:
+        """Ask `question` of the `Case` at each draw, and then of the numbers of `extras`.
+
+        `index` and `rng` are as for `Draws.evaluate`. An error names its draw.
+        """
+        units, count = self.model.frame.units, len(self.parameters)
+        evaluated = draws.evaluate([*self.parameters, *extras], units, index, rng=rng, show=show)
+        for i, numbers in zip(
+            range(draws.size) if index is None else index, evaluated, strict=True
+        ):
+            try:
+                answer = question(self._solve(numbers[:count], draws), *numbers[count:])
+            except ValueError as error:
+                error.args = (f"{error}{draws.describe(i)}",)
+                raise
+            yield answer
+
+    def random_variable(self, value: Variable, shape: tuple[int, ...]) -> Variable:
+        """The readings' distribution, in `shape`.
+
+        A draw takes any flat directions from their posterior given `value`. Impossible coefficients
+        have a log density of −inf, and draw NaN.
+        """
+        model, p = self.model, self.model.p
+
+        def case(y: Variable, parameters: Parameters) -> Case:
+            return self.condition(parameters, self.solver.guard(y if p > 1 else y.ravel()[:, None]))
+
+        def size(y: Variable, *parameters: Variable) -> tuple[int | Variable, ...]:
+            rows = model.length(self.split(parameters)[1])
+            return rows * p // prod(shape[1:]) if isinstance(rows, int) else rows, *shape[1:]
+
+        def draw(normals: Normals, y: Variable, *parameters: Variable) -> Variable:
+            (own, others), (first, *rest) = self.split(parameters), size(y, *parameters)
+            factor = case(y, parameters).factor if model.has_flat else None
+            f = self.solver.simulate(others, factor, normals) + own[0]
+            readings = self._emit(f, own, normals).astype("float64").reshape((-1, *rest))
+            return pt.specify_shape(readings, (first if isinstance(first, int) else None, *rest))
+
+        def density(y: Variable, _: Variable, *parameters: Variable) -> Variable:
+            return self.log_density(case(y, parameters))
+
+        offset, *rest = *self._live, *model.parameters(live=True)
+        parameters = value if model.has_flat else 0.0, model.guard(offset), *rest
+        return make_rv(model.kind, parameters, draw, density, size)

@@ -1,0 +1,62 @@
+"""Reading the measurements, with their errors and offset."""
+
+import numpy as np
+
+from pmde._inputs.arrays import current, is_symbolic, to_floats
+from pmde._inputs.types import Data, Likelihood
+from pmde._inputs.values import Value
+from pmde._model.contract import Readings
+from pmde._model.model import Given, Model
+from pmde._observations.gaussian import GaussianErrors
+from pmde._observations.laplace import Laplace
+from pmde._observations.observations import Observations
+from pmde._observations.screening import check_reordered, read_family
+
+
+def check_errors(sigma: object, chol: object, likelihood: object) -> None:
+    """Check that exactly one kind of error is given."""
+    kinds = {"sigma": sigma, "chol": chol, "likelihood": likelihood}
+    given = [name for name, value in kinds.items() if value is not None]
+    if len(given) != 1:
+        raise ValueError(
+            f"Give exactly one of sigma, chol and likelihood; got {' and '.join(given) or 'none'}. "
+            "For exact readings, pass sigma=0."
+        )
+
+
+def _table(y: Value, rows: int, p: int) -> np.ndarray:
+    array = np.atleast_1d(to_floats("y", current("y", y.data), missing=True))
+    if len(array) != rows:
+        raise ValueError(
+            f"y has {len(array)} rows and X has {rows}, so row {min(len(array), rows)} has no "
+            "partner. Give one reading for each row of X, with NaN where it is missing."
+        )
+    if array.ndim > 2 or array.size != rows * p:
+        raise ValueError(
+            f"y has shape {array.shape}, but the process has {p} outputs. Give one column for "
+            "each, or choose the outputs with C."
+        )
+    return array.reshape(rows, p)
+
+
+def read_observations(
+    model: Model, given: Given, sigma: Data | None, likelihood: Likelihood | None, offset: Data
+) -> Observations:
+    """With neither `sigma` nor `likelihood`, the errors are those that the model holds."""
+    frame, live = model.frame, is_symbolic(given.y.data)
+    y = _table(given.y, frame.rows.size, model.p)
+    sigma = (0 if likelihood is None else 1) if sigma is None else sigma
+    sds, by_row = frame.read_sigma("sigma", sigma, ~np.isnan(y))
+    readings = Readings(y, frame.read("offset", offset, ~np.isnan(y))[0], sds)
+    if likelihood is None:
+        return GaussianErrors(model, readings, by_row, live)
+    family = read_family(likelihood, y if model.p > 1 else y[:, 0], given.written, given.row_axes)
+    if given.reordered:
+        check_reordered(family)
+    return Laplace(model, readings, family, live)
+
+
+def no_observations(model: Model) -> Observations:
+    """Readings that are all missing, under which the posterior is the prior."""
+    y = np.full((model.frame.rows.size, model.p), np.nan)
+    return GaussianErrors(model, Readings(y, np.zeros((1, 1)), np.zeros((1, model.p))), False)

@@ -1,0 +1,130 @@
+"""The Kalman solver's compiled functions as Ops."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pmde._ops.arrays import Tensor
+from pmde._ops.compiled import CompiledOp, Variables, is_used, link
+from pmde._solvers.kalman import integral, layout, likelihood, smoother, transitions, unfold
+from pmde._solvers.kalman.system import IMPRECISE, Density, Shape
+
+
+def _deserves_fixed(sizes: Shape, rows: int) -> bool:
+    """Whether a fixed build saves more, over a run of NUTS, than it takes to compile."""
+    return rows >= 1000 and sizes.is_small
+
+
+class Likelihood(CompiledOp[Density]):
+    """The log density and its gradients, from one pass."""
+
+    __props__ = ("sizes", "fixed")
+    function = likelihood.likelihood
+
+    def __init__(self, sizes: Shape, rows: int) -> None:
+        self.fixed = _deserves_fixed(sizes, rows)
+        super().__init__(sizes)
+
+    def native(self) -> Callable[..., object]:
+        if not self.fixed:
+            return super().native()
+        fast, general = link(self.function, self.sizes, True), link(self.function, self.sizes)
+
+        def run(*arrays: np.ndarray) -> Density:
+            result = fast(arrays)
+            return general(arrays) if result.status[0] == IMPRECISE else result
+
+        return run
+
+    def pullback(self, inputs: Variables, outputs: Variables, cotangents: Variables) -> Variables:
+        if any(map(is_used, cotangents[2:])):
+            return self.gradients(inputs)
+        found, weight = Density(*outputs), Density(*cotangents).total[0]
+        return self.gradients(
+            inputs, values=weight * found.gvalues, y=weight * found.gy, sigma=weight * found.gsigma
+        )
+
+
+class Smooth(CompiledOp[smoother.Smoothed]):
+    """The posterior of the states."""
+
+    function = smoother.smooth
+
+
+class Integrate(CompiledOp[integral.Integral]):
+    """The prior times pseudo-readings. The log integral and the mean have gradients."""
+
+    __props__ = ("sizes", "fixed")
+    function = integral.integrate
+
+    def __init__(self, sizes: Shape, rows: int) -> None:
+        # A Laplace approximation takes about ten passes.
+        self.fixed = _deserves_fixed(sizes, 10 * rows)
+        super().__init__(sizes)
+
+    def native(self) -> Callable[..., object]:
+        call = link(self.function, self.sizes, self.fixed)
+        return lambda *arrays: call(arrays)
+
+    def pullback(self, inputs: Variables, outputs: Variables, cotangents: Variables) -> Variables:
+        given, found = (
+            self.named(inputs),
+            dict(zip(integral.Integral._fields, outputs, strict=True)),
+        )
+        used = {name: x for name, x in zip(found, cotangents, strict=True) if is_used(x)}
+        if set(used) - {"total", "mean"}:
+            return self.gradients(inputs)
+        weight, pull = (used.get(name, found[name].zeros_like()) for name in ("total", "mean"))
+        back = self.again(
+            inputs, wanted=np.array([1, 0]), normals=given.normals[:0], weight=weight, pull=pull
+        )
+        gap, weight = back.mean - given.c, weight[0]
+        return self.gradients(
+            inputs,
+            values=back.gvalues,
+            moves=back.gmoves,
+            c=given.w * back.response - weight * (given.g - given.w * gap),
+            g=weight * gap + back.response,
+            w=-0.5 * weight * (back.variance + gap**2) - back.response * gap,
+        )
+
+
+class SortRows(CompiledOp[Tensor]):
+    """The rows' order."""
+
+    function = layout.sort_rows
+
+
+class MeasureSteps(CompiledOp[layout.Spacing]):
+    """Steps from times."""
+
+    function = layout.measure_steps
+
+
+class Transitions(CompiledOp[transitions.Moves]):
+    """The map into each row."""
+
+    function = transitions.transitions
+
+    def pullback(self, inputs: Variables, outputs: Variables, cotangents: Variables) -> Variables:
+        if not is_used(gmoves := transitions.Moves(*cotangents).moves):
+            return self.gradients(inputs, values=self.named(inputs).values.zeros_like())
+        return self.gradients(inputs, values=_TransitionsReverse(self.sizes)(*inputs, gmoves))
+
+
+class _TransitionsReverse(CompiledOp[Tensor]):
+    function = transitions.transitions_reverse
+
+
+class Unfold(CompiledOp[Tensor]):
+    """States from standard normals."""
+
+    function = unfold.unfold
+
+    def pullback(self, inputs: Variables, outputs: Variables, cotangents: Variables) -> Variables:
+        back = _UnfoldReverse(self.sizes).run(*inputs, *outputs, *cotangents)
+        return self.gradients(inputs, moves=back.gmoves, z=back.gz)
+
+
+class _UnfoldReverse(CompiledOp[unfold.Gradients]):
+    function = unfold.unfold_reverse

@@ -1,0 +1,89 @@
+"""Figures of a fit and of its innovations."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import stats
+
+from pmde._inputs.calendars import TimeUnit
+from pmde._plots.panels import Panels, panels
+
+
+def _abscissa(times: pd.Index, time_unit: TimeUnit | None) -> tuple[pd.Index, str]:
+    if isinstance(times, pd.TimedeltaIndex) and time_unit is not None:
+        return times / time_unit.duration, f"time (unit: {time_unit})"
+    return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times, "time"
+
+
+def _long(array: xr.DataArray) -> xr.DataArray:
+    """A result with dims (row, column), and a `unit` for every row."""
+    array = array if array.ndim == 2 else array.expand_dims(column=[None], axis=1)
+    return array if "unit" in array.coords else array.assign_coords(unit=array.time.isnull())
+
+
+def plot_fit(
+    prediction: xr.Dataset,
+    data: xr.DataArray | None,
+    label: str,
+    time_unit: TimeUnit | None,
+    ax: Panels | None,
+    xlabel: str | None = None,
+) -> Panels:
+    """Draw the mean, bands of one and two standard deviations, and any data."""
+    mean, sd = _long(prediction["mean"]), _long(prediction["sd"])
+    units, (row, last) = pd.unique(mean.unit.values), mean.dims
+    width, several = mean.shape[1], "unit" in prediction.coords
+    across = width if len(units) > 1 and width > 1 else int(np.ceil(np.sqrt(len(units))))
+    axes = panels(len(units) * width, ax, across)
+    for axis, (u, column) in zip(axes, np.ndindex(len(units), width), strict=True):
+        own = {row: mean.unit.values == units[u], last: column}
+        centre, spread = mean.isel(own).sortby("time"), sd.isel(own).sortby("time")
+        t, caption = _abscissa(centre.time.to_index(), time_unit)
+        for k in (2, 1):
+            band = (centre - k * spread).values, (centre + k * spread).values
+            axis.fill_between(t, *band, color="C0", alpha=0.4 / (k + 1), lw=0, label=f"± {k} sd")
+        axis.plot(t, centre.values, color="C0", lw=1.2, label="mean")
+        if data is not None:
+            points = _long(data)[_long(data).unit.values == units[u], column]
+            t = _abscissa(points.time.to_index(), time_unit)[0]
+            size = 4 if len(t) < 400 else 1.5
+            axis.plot(t, points.values, ".", color="k", ms=size, label="data")
+        text = label if last == "column" else f"{label}, {last} {mean[last].values[column]}"
+        axis.set_xlabel(xlabel or caption, parse_math=False)
+        axis.set_ylabel(text, parse_math=False)
+        if several:
+            axis.set_title(str(units[u]), parse_math=False)
+    axes[0].legend(loc="best", fontsize="small", ncols=2, frameon=False)
+    return axes[0] if len(axes) == 1 else axes
+
+
+def plot_innovations(
+    z: xr.DataArray, codes: np.ndarray, time_unit: TimeUnit | None, ax: Panels | None
+) -> np.ndarray:
+    """Draw innovations against time, their autocorrelation within units, and normal quantiles."""
+    z = _long(z)
+    order = np.lexsort((z.time.to_index().factorize(sort=True)[0], codes))
+    axes = panels(3 * z.shape[1], ax, 3).reshape(-1, 3)
+    t, caption = _abscissa(z.time.to_index(), time_unit)
+    for column, (series, lags, quantiles) in enumerate(axes):
+        values = z.values[:, column]
+        series.axhspan(-2, 2, color="C0", alpha=0.15, lw=0)
+        series.plot(t, values, ".", color="k", ms=3)
+        series.set_xlabel(caption)
+        name = z[z.dims[1]].values[column]
+        text = "standardised innovation" + ("" if name is None else f", {name}")
+        series.set_ylabel(text, parse_math=False)
+
+        present = order[~np.isnan(values[order])]
+        x, owner = values[present], codes[present]
+        for lag in range(1, min(21, int(np.bincount(owner, minlength=1).max()))):
+            products = (x[lag:] * x[:-lag])[owner[lag:] == owner[:-lag]]
+            limit = 2 / np.sqrt(len(products))
+            lags.bar(lag, 2 * limit, 1, -limit, color="C0", alpha=0.15)
+            lags.vlines(lag, 0, products.mean() / np.mean(x**2), color="k")
+        lags.set(xlabel="lag, in readings", ylabel="autocorrelation")
+
+        quantiles.axline((0, 0), slope=1, color="C0")
+        quantiles.plot(stats.norm.ppf((np.arange(len(x)) + 0.5) / len(x)), np.sort(x), "k.", ms=3)
+        quantiles.set(xlabel="normal quantile", ylabel="sorted innovation")
+    return axes

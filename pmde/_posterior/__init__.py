@@ -1,0 +1,1 @@
+"""A model given its readings: predictions, draws and checks."""

@@ -1,0 +1,110 @@
+"""Importance sampling from Laplace's approximation toward the exact posterior."""
+
+from functools import partial
+from itertools import repeat
+from numbers import Integral
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from pmde._inputs.coordinates import savable
+from pmde._inputs.draws import Draws
+from pmde._inputs.messages import warn
+from pmde._inputs.types import Seed
+from pmde._observations.laplace import Laplace
+from pmde._posterior.prediction import Prediction
+
+REPLICATES = 1000  # of a single set of parameters
+FEWEST = 100  # weights from which a tail can be judged
+
+
+def _mirrored(rng: np.random.Generator, count: int, *size: int) -> np.ndarray:
+    """Standard normals in opposite pairs, whose weights' odd terms cancel."""
+    half = rng.standard_normal(((count + 1) // 2, *size))
+    return np.concatenate([half, -half])[:count]
+
+
+def _weigh(
+    laplace: Laplace,
+    query: Prediction,
+    source: Draws,
+    index: np.ndarray,
+    paths: int,
+    rng: np.random.Generator,
+    show: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each draw in `index`: its log weight, and one of its paths picked by their weights.
+
+    Units are independent, so each is weighed and picked on its own.
+    """
+    log_density, asked = laplace.pointwise("log_density", source), query.targets.frame.row_units
+    fitted, y = laplace.model.codes.repeat(laplace.model.p), laplace.y.ravel()
+    weights, picked = np.empty(len(index)), np.empty((len(index), *query.targets.shape))
+    batches = query.batches(source, list(index), repeat(paths), rng, show, partial(_mirrored, rng))
+    for i, (batch, (_, own, found)) in enumerate(batches):
+        assert found is not None
+        f = batch.fitted()
+        gap, excess = f - found.c, log_density(*own, y, f + found.offset) - found.value
+        excess = np.nan_to_num(excess, nan=-np.inf, neginf=-np.inf)
+        excess -= gap * (found.g - 0.5 * found.w * gap)
+        ratios = np.array([np.bincount(fitted, row, asked.max() + 1) for row in excess])
+        weights[i] = (special.logsumexp(ratios, axis=0) - np.log(paths)).sum()
+        choice = np.argmax(ratios + rng.gumbel(size=ratios.shape), axis=0)
+        picked[i] = batch.values[choice[asked], np.arange(len(asked))]
+    return weights, picked
+
+
+def correct(
+    laplace: Laplace,
+    query: Prediction,
+    name: str,
+    source: Draws,
+    draws: int | None,
+    paths: int,
+    seed: Seed,
+    show: bool,
+) -> xr.DataTree:
+    """`Posterior.correct`."""
+    if not isinstance(paths, Integral) or paths < 1:
+        raise ValueError(f"paths must be a whole number from 1 up, not {paths!r}.")
+    rng = np.random.default_rng(seed)
+    draws = REPLICATES if draws is None and source.size == 1 else draws
+    query.check_count(max(source.count(draws), paths))
+    index, lead = source.choose(draws, rng)
+    if len(index) < FEWEST:
+        raise ValueError(
+            f"There are {len(index)} draws, too few to judge their weights. Pass draws={FEWEST} or "
+            "more."
+        )
+    ratios, picked = _weigh(laplace, query, source, index, paths, rng, show)
+    shape = tuple(map(len, lead.values()))
+    raw = xr.DataArray(ratios.reshape(shape), lead)
+    smoothed, k = raw, -np.inf
+    if np.ptp(ratios) > 1e-6:  # else the approximation is exact, and there is no tail to fit
+        smoothed, k = (-raw).azstats.psislw(dim=["chain", "draw"])
+    weights = special.softmax(smoothed.transpose("chain", "draw").values.ravel())
+    ess = 1 / (weights**2).sum()
+    # k is itself an estimate, and can come out low by chance where a few draws hold all the weight.
+    if not (float(k) <= min(0.7, 1 - 1 / np.log10(len(index))) and ess > len(index) / 20):
+        warn(
+            f"Pareto k is {float(k):.2f} and the weights are worth {ess:.0f} draws, so the "
+            f"correction of {name!r} has failed, and Laplace's approximation may be far off. "
+            "Sample the process itself, with prior."
+        )
+
+    # Systematic resampling keeps the draws in order, so ArviZ sees repeats as autocorrelation.
+    points = (rng.random() + np.arange(len(index))) / len(index)
+    chosen = np.minimum(np.searchsorted(np.cumsum(weights), points), len(index) - 1)
+    importance = {
+        "log_ratio": raw,
+        "weight": raw.copy(data=weights.reshape(shape)),
+        "pareto_k": float(k),
+        "ess": ess,
+    }
+    groups = {
+        "posterior": source.take(index[chosen], lead),
+        "predictions": savable(query.targets.wrap(picked[chosen], lead).to_dataset(name="paths")),
+        "importance": xr.Dataset(importance),
+    }
+    return xr.DataTree.from_dict({key: group for key, group in groups.items() if group})

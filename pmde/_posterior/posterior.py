@@ -1,0 +1,340 @@
+"""A process conditioned on readings."""
+
+import numpy as np
+import xarray as xr
+from pytensor.graph import Variable
+
+from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.coordinates import plain_labels
+from pmde._inputs.draws import Draws
+from pmde._inputs.messages import warn
+from pmde._inputs.types import Data, Dims, Idata, Likelihood, Matrix, Seed
+from pmde._model.model import Request
+from pmde._observations.gaussian import log_density
+from pmde._observations.laplace import Laplace
+from pmde._observations.observations import Observations
+from pmde._plots.panels import Panels
+from pmde._plots.series import plot_innovations
+from pmde._posterior import correction, figures
+from pmde._posterior.entries import by_entry, without_each
+from pmde._posterior.prediction import Prediction
+from pmde._posterior.replicates import ask
+
+
+class Posterior:
+    """A process given its readings: what `observe` and `condition` return.
+
+    It keeps the data that it was built with. Each method takes the parameters as `idata`: the
+    result of `pm.sample`, whose draws it runs over, or a point such as that of `pm.find_MAP`.
+    Under a `likelihood`, results are those of Laplace's approximation; see `correct`.
+    Without `idata`, every coefficient must be a plain number. Work that lasts over a second shows
+    a progress bar unless ``progressbar=False``.
+
+    Examples
+    --------
+    >>> from pmde import D, ODE
+    >>> posterior = ODE(D + 1, noise=1).condition([0, 1, 2], [0.3, 0.5, -0.1], sigma=0.1)
+    >>> posterior.predict([0.5, 3])["mean"].values.round(2)
+    array([ 0.35, -0.03])
+    """
+
+    def __init__(self, name: str, observations: Observations) -> None:
+        self._name, self._observations, self._model = name, observations, observations.model
+
+    def __repr__(self) -> str:
+        return f"<Posterior {self._name!r}>"
+
+    def _ask(
+        self, request: Request, pred_noise: Data | Likelihood, offset: Data | None
+    ) -> Prediction:
+        """Read a prediction's arguments, for a user who may have forgotten the offset."""
+        prediction = ask(self._observations, request, pred_noise, 0 if offset is None else offset)
+        fitted, whole = self._observations.offset, not request.states and request.component is None
+        if offset is None and whole and (is_symbolic(fitted) or np.nan_to_num(fitted).any()):
+            warn(
+                f"{self._name!r} was fitted with an offset, and this result leaves it out. Pass "
+                "offset= with its value at these rows, or offset=0 for the process alone."
+            )
+        return prediction
+
+    def _leave_one_out(
+        self, draws: Draws, show: bool, rng: np.random.Generator | None = None
+    ) -> dict[str, xr.DataArray]:
+        if isinstance(self._observations, Laplace):
+            warn(
+                f"The leave-one-out terms of {self._name!r} are approximate: given the other "
+                "readings, each output is taken to be Gaussian."
+            )
+        terms = self._observations.leave_one_out(draws, show, rng)
+        return {key: by_entry(self._name, self._observations, x, draws) for key, x in terms.items()}
+
+    def _by_unit(self, draws: Draws, show: bool) -> xr.DataArray:
+        observations, units = self._observations, self._model.frame.units
+        if units.labels is None or units.used is None:
+            raise ValueError("per='unit' needs a fit with unit=. Use per='reading' or per='all'.")
+        values = np.array(list(observations.each(observations.by_unit, draws, show)))[:, units.used]
+        coords = {**draws.coords, f"{self._name}_unit": plain_labels(units.labels[units.used])}
+        return xr.DataArray(values.reshape(*draws.shape, -1), coords, list(coords))
+
+    def _one_step(self, idata: Idata, show: bool) -> tuple[xr.DataArray, xr.DataArray]:
+        """Each reading's standardised residual and precision given the earlier ones; else NaN."""
+        draws, rows = Draws(idata), self._model.own_rows(Request())
+        each = self._observations.each(lambda case: case.factor.one_step(), draws, show)
+        residual, precision = np.array(list(each)).swapaxes(0, 1)
+        precision = np.where(precision > 0, precision, np.nan)
+        z, precision = (rows.wrap(x, draws.coords) for x in (residual * precision**0.5, precision))
+        return z.rename(self._name), precision
+
+    def log_marginal_likelihood(
+        self, idata: Idata = None, *, progressbar: bool = True
+    ) -> float | xr.DataArray:
+        """The log density of `y`, with the process integrated out and every constant included.
+
+        Returns a float, or for draws a DataArray over chain and draw.
+        """
+        draws, observations = Draws(idata), self._observations
+        values = list(observations.each(observations.log_density, draws, progressbar))
+        if not draws.coords:
+            return float(values[0])
+        return xr.DataArray(np.reshape(values, draws.shape), draws.coords, name=self._name)
+
+    def predict(
+        self,
+        at: Matrix | None = None,
+        idata: Idata = None,
+        *,
+        states: bool = False,
+        component: str | int | None = None,
+        pred_noise: Data | Likelihood = False,
+        offset: Data | None = None,
+        inputs: Data | None = None,
+        unit: Data | None = None,
+        progressbar: bool = True,
+    ) -> xr.Dataset:
+        """The ``"mean"`` and ``"sd"`` of the output, mixed over the draws.
+
+        Parameters
+        ----------
+        at
+            Times in any order, between, before or after the data, or a field's points. The default
+            is X, or a field's whole domain.
+        states
+            Give the states, such as f and f′, in place of the output.
+        component
+            One term of a sum, by name or position.
+        pred_noise
+            Add the measurement errors. If `sigma` differs by row, give the standard deviations
+            at the new rows here. Under a `likelihood` this gives readings, whose moments come from
+            4,000 draws; if it differs by row, give a function like it for the new rows.
+        offset
+            Added to the result. The fitted offset is left out, with a warning unless this is given;
+            the process's `mean` is included.
+        inputs
+            One row for each row of `at`. Only rows after the unit's last fitted time are read.
+        unit
+            One label for each row of `at`, or one for all. Without `at`, the units to give.
+
+        Returns
+        -------
+        xarray.Dataset
+            Over ``time``, or with units over ``row``; then ``output`` or ``state``. For a field,
+            over ``point``, ``node`` or the grid's axes.
+        """
+        query = self._ask(Request(at, states, component, inputs, unit), pred_noise, offset)
+        return query.moments(Draws(idata), progressbar)
+
+    def sample(
+        self,
+        at: Matrix | None = None,
+        idata: Idata = None,
+        *,
+        draws: int | None = None,
+        random_seed: Seed = None,
+        states: bool = False,
+        component: str | int | None = None,
+        pred_noise: Data | Likelihood = False,
+        offset: Data | None = None,
+        inputs: Data | None = None,
+        unit: Data | None = None,
+        progressbar: bool = True,
+    ) -> xr.DataArray:
+        """Joint paths, leading with chain and draw.
+
+        There is one path for each posterior draw, or `draws` in all as one chain, whose parameters
+        are picked at random and as evenly as possible. The other arguments are those of `predict`.
+        """
+        query = self._ask(Request(at, states, component, inputs, unit), pred_noise, offset)
+        return query.paths(Draws(idata), draws, random_seed, progressbar).rename(self._name)
+
+    def conditional(
+        self,
+        name: str,
+        at: Matrix | None,
+        *,
+        dims: Dims = None,
+        states: bool = False,
+        component: str | int | None = None,
+        pred_noise: Data | Likelihood = False,
+        offset: Data | None = None,
+        inputs: Data | None = None,
+        unit: Data | None = None,
+    ) -> Variable:
+        """Add a joint path to the current model, for `pm.sample_posterior_predictive`.
+
+        It is a function of the parameters and of the new standard normals ``{name}_normals``, and
+        has no gradient. The other arguments are those of `predict`.
+        """
+        query = self._ask(Request(at, states, component, inputs, unit, dims), pred_noise, offset)
+        return query.variable(name, dims)
+
+    def compute_log_likelihood(
+        self, idata: xr.DataTree, per: str | None = None, *, progressbar: bool = True
+    ) -> xr.DataTree:
+        """Store log densities as ``idata["log_likelihood"][name]``, and return `idata`.
+
+        Other variables are kept.
+
+        Parameters
+        ----------
+        per
+            ``"reading"``, the default, is for `az.loo` and `az.compare`: log p(yᵢ | all other y,
+            parameters) for each entry that is present, along the dimension ``{name}_entry``. These
+            are exact for Gaussian errors; under a `likelihood` a warning says that they are not.
+            ``"unit"`` gives each unit's joint density along ``{name}_unit``, for leaving one unit
+            out. ``"all"`` gives the joint density, which is what `az.psense` needs.
+        """
+        if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
+            raise TypeError("idata has no posterior group to add to. Pass the result of pm.sample.")
+        if per not in (None, "reading", "unit", "all"):
+            raise ValueError(f"per must be 'reading', 'unit' or 'all', not {per!r}.")
+        if per is None and "log_prior" in idata.children:
+            warn(
+                "idata has a log_prior group, as for az.psense, which would sum these "
+                "leave-one-out terms as if they were the likelihood. For az.psense pass "
+                "per='all'; for az.loo, per='reading'."
+            )
+        draws, own = Draws(idata), [f"{self._name}_entry", f"{self._name}_unit"]
+        if per == "all":
+            density = self.log_marginal_likelihood(idata, progressbar=progressbar)
+        elif per == "unit":
+            density = self._by_unit(draws, progressbar)
+        else:
+            density = self._leave_one_out(draws, progressbar)["density"]
+        group = idata["log_likelihood"].to_dataset() if "log_likelihood" in idata else xr.Dataset()
+        group = group.drop_dims(own, errors="ignore")
+        group[self._name] = density
+        idata["log_likelihood"] = group
+        return idata
+
+    def loo_pit(
+        self, idata: Idata = None, *, random_seed: Seed = None, progressbar: bool = True
+    ) -> xr.DataArray:
+        """P(a replicate ≤ yᵢ | all other y) for each entry present: uniform if the model is right.
+
+        Over draws, Pareto-smoothed weights take yᵢ out of the parameters' posterior too. `az.loo`
+        reports how far those weights can be trusted. For counts, the value is drawn uniformly from
+        the reading's own step of the cdf.
+        """
+        draws = Draws(idata)
+        terms = self._leave_one_out(draws, progressbar, np.random.default_rng(random_seed))
+        pit = without_each(terms["pit"], terms["density"]) if draws.coords else terms["pit"]
+        return pit.rename(self._name)
+
+    def correct(
+        self,
+        at: Matrix | None = None,
+        idata: Idata = None,
+        *,
+        paths: int = 32,
+        draws: int | None = None,
+        random_seed: Seed = None,
+        states: bool = False,
+        component: str | int | None = None,
+        offset: Data | None = None,
+        inputs: Data | None = None,
+        unit: Data | None = None,
+        progressbar: bool = True,
+    ) -> xr.DataTree:
+        """Move parameters and paths from Laplace's approximation toward the exact posterior.
+
+        Each parameter draw gets `paths` paths, each weighed by the true likelihood over its
+        approximation. The draw's weight is their mean, and it keeps one of them. The draws are then
+        resampled by Pareto-smoothed weights. If Pareto k exceeds 0.7, or less for few draws, or the
+        weights are worth under a twentieth of the draws, the correction has failed and warns.
+
+        `draws` picks that many parameter draws, as in `sample`; a single point is repeated 1,000
+        times. The other arguments are those of `predict`.
+
+        Returns
+        -------
+        xarray.DataTree
+            ``posterior`` has the resampled parameters, and ``predictions`` their ``paths`` at `at`.
+            ``importance`` has ``pareto_k``, ``ess``, and for each draw before resampling its
+            ``weight`` and its ``log_ratio``, which estimates the exact evidence over Laplace's.
+        """
+        query = self._ask(Request(at, states, component, inputs, unit), False, offset)
+        if not isinstance(laplace := self._observations, Laplace):
+            raise ValueError(
+                "With sigma or chol the posterior is exact: there is nothing to correct."
+            )
+        options = draws, paths, random_seed, progressbar
+        return correction.correct(laplace, query, self._name, Draws(idata), *options)
+
+    def one_step_ahead(self, idata: Idata = None, *, progressbar: bool = True) -> xr.DataArray:
+        """log p(yᵢ | the unit's earlier y, parameters), shaped like `y` for each draw; in time.
+
+        Within a row, each output is also given those before it. An entry is NaN if it is missing
+        or goes to pin a diffuse state. With a proper start, they sum to the marginal likelihood.
+        """
+        z, precision = self._one_step(idata, progressbar)
+        return z.copy(data=log_density(z.values, precision.values))
+
+    def innovations(self, idata: Idata = None, *, progressbar: bool = True) -> xr.DataArray:
+        """The errors of the `one_step_ahead` predictions, in their standard deviations.
+
+        They are independent standard normals if the model is right.
+        """
+        return self._one_step(idata, progressbar)[0]
+
+    def plot_innovations(
+        self, idata: Idata = None, *, ax: Panels | None = None, progressbar: bool = True
+    ) -> Panels:
+        """Plot the posterior mean `innovations` against time, lag and normal quantiles.
+
+        Returns the axes, three for each output; `ax` may supply them.
+        """
+        z = self.innovations(idata, progressbar=progressbar)
+        z = z.mean([dim for dim in ("chain", "draw") if dim in z.dims], skipna=False)
+        return plot_innovations(z, self._model.codes, self._model.time_unit, ax)
+
+    def plot(
+        self,
+        at: Matrix | None = None,
+        idata: Idata = None,
+        *,
+        ax: Panels | None = None,
+        states: bool = False,
+        component: str | int | None = None,
+        pred_noise: Data | Likelihood = False,
+        offset: Data = 0,
+        inputs: Data | None = None,
+        unit: Data | None = None,
+        positions: Data | None = None,
+        progressbar: bool = True,
+    ) -> Panels:
+        """Plot the data, the mean and its uncertainty. Returns the axes, which `ax` may supply.
+
+        In time and on a line there are bands of one and two standard deviations, with a panel for
+        each unit and each output or state. `unit` may list some units; with `at`, each is drawn at
+        those times. Without `offset`, the data are drawn less their fitted offset. Readings on
+        another scale than the output, such as counts, are drawn only with `pred_noise`.
+
+        Other fields get maps of the mean and the sd. A grid of three axes shows its middle slice
+        along the last. `positions` places a graph's nodes, as (nodes, 2) or a dict by label. The
+        other arguments are those of `predict`.
+        """
+        request, draws = Request(at, states, component, inputs, unit), Draws(idata)
+        figure = figures.compose(
+            self._name, self._observations, request, pred_noise, offset, draws, progressbar
+        )
+        return self._model.plot(figure._replace(positions=positions), ax)

@@ -1,0 +1,131 @@
+"""Predictions of new readings: with Gaussian errors, or through a likelihood."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph import Variable
+
+from pmde._inputs.arrays import INTERPRETED
+from pmde._inputs.draws import Draws, freeze
+from pmde._inputs.types import Data, Dims, Likelihood
+from pmde._inputs.variables import add_variable, check_new_variable
+from pmde._model.contract import Parameters
+from pmde._model.model import Request
+from pmde._observations.family import Family
+from pmde._observations.gaussian import GaussianErrors
+from pmde._observations.laplace import Laplace
+from pmde._observations.observations import Observations
+from pmde._observations.screening import fits, varies_by_row
+from pmde._ops.arrays import Normals
+from pmde._posterior.prediction import Batch, Prediction, mix
+
+ROUNDS, PATHS = 10, 400  # the moments of readings come from this many rounds of this many draws
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Replicates(Prediction):
+    """The outputs, laid out in `axes` and passed through a likelihood."""
+
+    family: Family
+    parameters: Parameters
+    axes: tuple[int, ...]
+
+    def moments(self, draws: Draws, show: bool) -> xr.Dataset:
+        rounds = (self.paths(draws, PATHS, seed, show).values[0] for seed in range(ROUNDS))
+        return self.label(mix((x.mean(axis=0), x.var(axis=0)) for x in rounds))
+
+    def batches(
+        self,
+        draws: Draws,
+        index: Sequence[int],
+        counts: Iterable[int],
+        rng: np.random.Generator,
+        show: bool,
+        normals: Normals | None = None,
+    ) -> Iterator[Batch]:
+        f, inputs = pt.dmatrix(), [x.type() for x in self.parameters]
+        draw = pm.compile(
+            [f, *inputs],
+            self.family.draw(f.reshape(self.axes), inputs).reshape(self.targets.shape),
+            random_seed=int(rng.integers(2**32)),
+            mode=INTERPRETED,
+            on_unused_input="ignore",
+        )
+        batches = super().batches(draws, index, counts, rng, show, normals)
+        units = self.observations.model.frame.units
+        parameters = draws.evaluate(self.parameters, units, index, show=False)
+        for (paths, case), numbers in zip(batches, parameters, strict=True):
+            yield Batch(
+                paths._replace(values=np.array([draw(x, *numbers) for x in paths.values])), case
+            )
+
+    def graph(self, name: str, dims: Dims) -> Variable:
+        check_new_variable(latent := f"{name}_latent", None, ())
+        f = super().graph(latent, dims)
+        add_variable(latent, f, self.targets.positions(dims), dims)
+        return self.family.draw(f.reshape(self.axes), self.parameters)
+
+
+def _through_likelihood(
+    laplace: Laplace, latent: Prediction, pred_noise: Data | Likelihood
+) -> Replicates:
+    family, targets = laplace.family, latent.targets
+    parameters, axes = laplace.split(laplace.parameters)[0][1:], family.shape
+    if callable(pred_noise):
+        axes = targets.wrap(np.zeros(targets.shape), {}).shape
+        family = Family(pred_noise, np.zeros(axes))
+        parameters = [freeze(x) for x in family.parameters]
+        if not fits(family, axes):
+            raise ValueError(
+                f"pred_noise does not give one value for each of the outputs, of shape {axes}. "
+                "Give it parameters that broadcast against them."
+            )
+    elif not isinstance(pred_noise, bool | np.bool_):
+        raise TypeError(
+            "pred_noise holds numbers, but the fit has a likelihood. Pass True, or a function like "
+            "likelihood for the new rows."
+        )
+    elif targets.fitted is None or len(targets.fitted) < len(laplace.y):
+        if varies_by_row(family):
+            raise ValueError(
+                "pred_noise=True cannot tell the readings at new rows, as likelihood differs by "
+                "row. Pass a function like it for those rows as pred_noise."
+            )
+        axes = (-1, *[1] * (family.row_axes - 1), *family.shape[family.row_axes :])
+    return Replicates(**vars(latent), family=family, parameters=parameters, axes=axes)
+
+
+def ask(
+    observations: Observations,
+    request: Request,
+    pred_noise: Data | Likelihood = False,
+    offset: Data = 0,
+    own_rows: bool = False,
+) -> Prediction:
+    """Read the arguments of a prediction. With `own_rows` they are matched as the model's were."""
+    is_flag, model = isinstance(pred_noise, bool | np.bool_), observations.model
+    noisy = not is_flag or bool(pred_noise)
+    request = request._replace(errors=is_flag and noisy, all_rows=observations.needs_all_rows)
+    targets = (
+        replace(model.own_rows(request), frame=model.frame) if own_rows else model.select(request)
+    )
+    frame, needed, noise = targets.frame, np.ones(targets.shape, bool), np.zeros((1, 1))
+    if noisy and "state" in targets.last:
+        raise ValueError("pred_noise adds errors to outputs, not states. Drop one of the two.")
+    if noisy and isinstance(observations, GaussianErrors):
+        if callable(pred_noise):
+            raise TypeError(
+                "pred_noise is a function, but the errors are Gaussian. Pass their sds."
+            )
+        if is_flag:
+            noise = observations.sigma_at(targets.fitted if request.at is None else None)
+        else:
+            noise = frame.read_sigma("pred_noise", pred_noise, needed)[0]
+    prediction = Prediction(observations, targets, frame.read("offset", offset, needed)[0], noise)
+    if noisy and isinstance(observations, Laplace):
+        return _through_likelihood(observations, prediction, pred_noise)
+    return prediction

@@ -1,1 +1,0 @@
-"""Readings that are not Gaussian, with the process integrated out by Laplace's method."""

@@ -1,0 +1,193 @@
+"""The reverse pass of the filter: the gradient of the log density for every coefficient.
+
+With the filter's state distributed as N(m, P), the gradient of the later readings' log density is
+r for m and (rrᵀ − N)/2 for P. Summing products over the 1 + d columns of r averages them over the
+posterior of the flat directions.
+"""
+
+import numpy as np
+
+from pmde._jit import apart, inline
+from pmde._jit.small import add, add_product, assign, clear, local, multiply, natural, view
+from pmde._jit.small import window as at
+from pmde._solvers.kalman.interrupts import is_interrupted
+from pmde._solvers.kalman.record import Record, carry, is_steady, mirror, start_reverse
+from pmde._solvers.kalman.scratch import Filter
+from pmde._solvers.kalman.steady import is_plain, steady_adjoint
+from pmde._solvers.kalman.system import Coefficients, Density, Layout, Shape, drive, extent
+from pmde._solvers.kalman.table import StepTable, look_up_reverse
+from pmde._solvers.kalman.taylor import Stepper, load, unload
+
+
+@inline
+def _unread(
+    shape: Shape,
+    outputs: np.ndarray,
+    record: Record,
+    slot: int,
+    N: np.ndarray,
+    terms: np.ndarray,
+) -> None:
+    """Take N back over a row's readings.
+
+    `terms` receives, for each reading, the part of C's gradient that does not depend on the data,
+    and then the reading's diagonal entry in the precision of all readings.
+    """
+    n, p, work = shape.n, shape.p, record.work
+    P = local(shape, work, Filter.P, n, n)
+    NK = local(shape, work, Filter.NK, 1, n)
+    gains = view(record.gains, slot, p, n + 1)
+    assign(P, view(record.covariances, slot, n, n))
+    clear(at(terms, 0, 0, p, n + 1))
+    for o in range(p - 1, -1, -1):
+        if gains[o, n] == 0:
+            continue
+        K, C = at(gains, o, 0, 1, n), at(outputs, o, 0, 1, n)
+        multiply(NK, K, at(N, 0, 0, n, n))
+        terms[o, n] = gains[o, n]
+        add_product(at(terms, o, n, 1, 1), 1.0, NK, K.T)
+        multiply(at(terms, o, 0, 1, n), NK, P)
+        add(at(terms, o, 0, 1, n), -1.0, K)
+        add_product(at(N, 0, 0, n, n), -1.0, NK.T, C)
+        add(NK, -terms[o, n], C)
+        add_product(at(N, 0, 0, n, n), -1.0, C.T, NK)
+        if o > 0:
+            add_product(P, 1.0 / gains[o, n], K.T, K)
+
+
+@apart
+def adjoint(
+    shape: Shape,
+    system: Coefficients,
+    stepper: Stepper,
+    table: StepTable,
+    layout: Layout,
+    unit: int,
+    sigma: np.ndarray,
+    record: Record,
+    out: Density,
+) -> None:
+    """Add one unit's gradient to `out`. That for its first row's coefficients stays in `stepper`."""
+    gy, gsigma, precision = out.gy, out.gsigma, out.precision
+    n, p, k, c, work = shape.n, shape.p, shape.k, shape.d + 1, record.work
+    A = local(shape, work, Filter.A, n, n)
+    gstep = local(shape, work, Filter.gstep, n, 2 * (n + k))
+    r = local(shape, work, Filter.r, n, c)
+    N = local(shape, work, Filter.N, n, n)
+    ahead = local(shape, work, Filter.ahead, n, c)
+    before = local(shape, work, Filter.before, n, n)
+    smoothed = local(shape, work, Filter.smoothed, n, c)
+    u = local(shape, work, Filter.u, 1, c)
+    outputs = local(shape, work, Filter.outputs, p, n + k + 1)
+    goutputs = local(shape, work, Filter.goutputs, p, n + k + 1)
+    # What N contributes to the gradient at each row: for the readings, and for A and Q.
+    read_terms = local(shape, work, Filter.read_terms, p, n + 1)
+    step_terms = local(shape, work, Filter.step_terms, n, 2 * n)
+    AN = local(shape, work, Filter.AN, n, n)
+    push = local(shape, work, Filter.push, 2 * k, 1)
+    gshared = local(shape, work, Filter.gshared, 1, p)
+    assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))
+    clear(gstep)
+    clear(r)
+    clear(N)
+    clear(goutputs)
+    clear(step_terms)
+    clear(gshared)
+
+    first, last = layout.bounds[unit], layout.bounds[unit + 1] - 1
+    assign(smoothed, view(record.means, last - first + 1, n, c))
+    fresh, steady = True, False
+    i = last
+    while i >= first and not is_interrupted(shape, i):
+        row, entry = natural(layout.order[natural(i)]), natural(i - first + 1)
+        slot, earlier = record.slots[entry], record.slots[entry - 1]
+        if steady and slot == earlier and is_plain(shape, sigma) and not len(precision):
+            known, moving = (A, outputs), (r, smoothed, gstep, goutputs)
+            count, squares = steady_adjoint(
+                shape, stepper.blocks, layout, record, (i, entry), known, moving, gy
+            )
+            add(at(gstep, 0, 0, n, 2 * n), float(count), step_terms)
+            add(at(goutputs, 0, 0, 1, n), float(count), read_terms)
+            gshared[0, 0] += squares - count * read_terms[0, n]
+            i -= count
+            continue
+        if shape.varying:
+            load(shape, system, stepper, row)
+            assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))
+        if fresh:
+            assign(A, view(record.moves, slot, n, n))
+        P = view(record.covariances, earlier, n, n)
+
+        if not (steady and slot == earlier):
+            assign(before, N)
+            _unread(shape, outputs, record, slot, N, read_terms)
+            carry(shape, stepper, A.T, N, AN)
+            for b in range(shape.blocks):
+                lo, w = extent(shape, stepper.blocks, b)
+                clear(at(step_terms, lo, lo, w, w))
+                clear(at(step_terms, lo, n + lo, w, w))
+                gA = at(step_terms, lo, lo, w, w)
+                add_product(gA, -1.0, at(AN, 0, lo, n, w).T, at(P, 0, lo, n, w))
+                add(at(step_terms, lo, n + lo, w, w), -0.5, at(N, lo, lo, w, w))
+            carry(shape, stepper, A.T, AN.T, N)
+            mirror(shape, N)
+            steady = slot == earlier and is_steady(shape, N, before)
+
+        gains, residuals = view(record.gains, slot, p, n + 1), view(record.residuals, entry, p, c)
+        for o in range(p - 1, -1, -1):
+            clear(u)
+            add(u, gains[o, n], at(residuals, o, 0, 1, c))
+            add_product(u, -1.0, at(gains, o, 0, 1, n), r)
+            add_product(r, 1.0, at(outputs, o, 0, 1, n).T, u)
+            add_product(at(goutputs, o, 0, 1, n), 1.0, u, smoothed.T)
+            add(at(goutputs, o, 0, 1, n), 1.0, at(read_terms, o, 0, 1, n))
+            for j in range(k):
+                goutputs[o, n + j] += u[0, 0] * layout.inputs[row, j]
+            goutputs[o, n + k] += u[0, 0]
+            diagonal = read_terms[o, n]
+            for column in range(1, c):
+                diagonal -= u[0, column] ** 2
+            gy[row, o] = -u[0, 0]
+            if len(sigma) == 1:
+                gshared[0, o] += u[0, 0] ** 2 - diagonal
+            elif gains[o, n] != 0:
+                gsigma[row, o] = sigma[row, o] * (u[0, 0] ** 2 - diagonal)
+            if len(precision):
+                precision[row, o] = diagonal if diagonal > 1e-12 * read_terms[o, n] else 0.0
+
+        assign(ahead, r)
+        for b in range(shape.blocks):
+            lo, w = extent(shape, stepper.blocks, b)
+            multiply(at(r, lo, 0, w, c), at(A, lo, lo, w, w).T, at(ahead, lo, 0, w, c))
+        assign(smoothed, view(record.means, entry - 1, n, c))
+        add_product(smoothed, 1.0, P, r)
+        for b in range(shape.blocks):
+            lo, w = extent(shape, stepper.blocks, b)
+            part = at(ahead, lo, 0, w, c)
+            gA, gQ = at(gstep, lo, lo, w, w), at(gstep, lo, n + lo, w, w)
+            add_product(gA, 1.0, part, at(smoothed, lo, 0, w, c).T)
+            add_product(gQ, 0.5, part, part.T)
+            add(gA, 1.0, at(step_terms, lo, lo, w, w))
+            add(gQ, 1.0, at(step_terms, lo, n + lo, w, w))
+        drive(shape, layout, i, i == first, push)
+        add_product(at(gstep, 0, 2 * n, n, 2 * k), 1.0, at(ahead, 0, 0, n, 1), push.T)
+
+        fresh = shape.varying > 0 or i <= first + 1 or layout.steps[i - 1] != layout.steps[i]
+        if fresh:
+            h = -1.0 if i == first else layout.steps[i]
+            look_up_reverse(shape, stepper, table, layout.leads, unit, h, gstep, work)
+            clear(gstep)
+        if shape.varying and i > first:
+            add(at(stepper.gtheta, n, 0, p, n + k + 1), 1.0, goutputs)
+            clear(goutputs)
+            unload(shape, system, stepper, row, out.gvalues)
+        i -= 1
+
+    clear(before)
+    add_product(before, 0.5, r, r.T)
+    add(before, -0.5, N)
+    start_reverse(shape, stepper, r, before)
+    add(at(stepper.gtheta, n, 0, p, n + k + 1), 1.0, goutputs)
+    if len(sigma) == 1:
+        for o in range(p):
+            gsigma[0, o] += sigma[0, o] * gshared[0, o] if gshared[0, o] != 0 else 0.0

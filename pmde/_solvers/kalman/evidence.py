@@ -1,0 +1,142 @@
+"""The log density of one unit's readings, with the flat directions integrated out."""
+
+import numpy as np
+
+from pmde._jit import apart, inline
+from pmde._jit.small import assign, clear, local, multiply, natural, view
+from pmde._solvers.kalman.interrupts import is_interrupted
+from pmde._solvers.kalman.observability import is_pinned
+from pmde._solvers.kalman.record import Record
+from pmde._solvers.kalman.scratch import Filter
+from pmde._solvers.kalman.system import OK, OVERFLOW, UNPINNED, Coefficients, Layout, Shape
+from pmde._solvers.kalman.taylor import Stepper
+
+# A flat direction is unseen if less than this share of its information is its own.
+UNSEEN = 1e-22
+
+
+@inline
+def _absorb(shape: Shape, v: np.ndarray, weight: float, U: np.ndarray, total: np.ndarray) -> float:
+    """Rotate a residual into the least-squares problem for β, without square roots.
+
+    `U` is unit upper triangular with the pivots on its diagonal; column 0 is the right-hand side.
+    Afterwards ``v[0, 0]`` is the residual given all earlier readings. Returns its weight, which is
+    0 if the reading went to pin a new direction.
+    """
+    c = shape.d + 1
+    for j in range(1, c):
+        total[0, j] += weight * v[0, j] ** 2
+    for j in range(1, c):
+        x, pivot = v[0, j], U[j, j]
+        grown = pivot + weight * x * x
+        if grown == 0 or (pivot == 0 and grown <= UNSEEN * total[0, j]):
+            continue
+        keep, take = pivot / grown, weight * x / grown
+        U[j, j] = grown
+        weight *= keep
+        for column in range(c):
+            if column == 0 or column > j:
+                entry = v[0, column]
+                v[0, column] = entry - x * U[j, column]
+                U[j, column] = keep * U[j, column] + take * entry
+    return weight
+
+
+@inline
+def _solve(shape: Shape, U: np.ndarray, total: np.ndarray, T: np.ndarray) -> bool:
+    """Write T, which maps (1, standard normals) to (1, β); returns whether all of β is seen."""
+    c, inflation = shape.d + 1, 0.0
+    clear(T)
+    T[0, 0] = 1.0
+    for j in range(c - 1, 0, -1):
+        T[j, 0], T[j, j] = -U[j, 0], 1.0 / np.sqrt(U[j, j])
+        for later in range(j + 1, c):
+            for column in range(c):
+                T[j, column] -= U[j, later] * T[later, column]
+        for column in range(j, c):
+            inflation += total[0, j] * T[j, column] ** 2
+    return inflation * UNSEEN < 1
+
+
+@inline
+def _centre(shape: Shape, record: Record, rows: int) -> None:
+    """Rewrite the means and residuals for β = its estimate + a factor × standard normals."""
+    n, p, c = shape.n, shape.p, shape.d + 1
+    T = view(record.flat, 0, c, c)
+    mean = local(shape, record.work, Filter.mean, n, c)
+    residuals = local(shape, record.work, Filter.residuals, p, c)
+    for entry in range(rows + 1):
+        if entry < rows and is_interrupted(shape, entry):
+            return
+        assign(mean, view(record.means, entry, n, c))
+        multiply(view(record.means, entry, n, c), mean, T)
+        assign(residuals, view(record.residuals, entry, p, c))
+        multiply(view(record.residuals, entry, p, c), residuals, T)
+
+
+@apart
+def evidence(
+    shape: Shape,
+    system: Coefficients,
+    stepper: Stepper,
+    layout: Layout,
+    unit: int,
+    y: np.ndarray,
+    record: Record,
+    ahead: np.ndarray,
+) -> tuple[int, float]:
+    """Return a status and the log density, and centre the record on the posterior of β.
+
+    Unless it is empty, `ahead` receives each reading's one-step residual and then its weight.
+    """
+    n, p, c = shape.n, shape.p, shape.d + 1
+    own = slice(layout.bounds[unit], layout.bounds[unit + 1])
+    steps = layout.steps[own]
+    rows, moves = len(steps), (record.moves, record.slots[1:], n + 0)
+    readings = y, layout.order[own], np.nan
+    pinned = shape.d == 0 or is_pinned(
+        shape, system, stepper.theta, steps, moves, readings, stepper.work
+    )
+    U = local(shape, record.work, Filter.U, c, c)
+    total = local(shape, record.work, Filter.total, 1, c)
+    v = local(shape, record.work, Filter.v, 1, c)
+    clear(U)
+    clear(total)
+    squares, logs, product, count = 0.0, 0.0, 1.0, 0
+    entry = 1
+    while entry <= rows:
+        gains = view(record.gains, record.slots[natural(entry)], p, n + 1)
+        residuals = view(record.residuals, entry, p, c)
+        for o in range(p):
+            weight = gains[o, n]
+            for column in range(c):
+                v[0, column] = residuals[o, column]
+            if weight != 0:
+                count += 1
+                if 1e-100 < product < 1e100 and 1e-200 < weight < 1e200:
+                    product *= weight
+                else:
+                    logs, product = logs + np.log(product), weight
+                weight = _absorb(shape, v, weight, U, total)
+                squares += weight * v[0, 0] ** 2
+            if len(ahead):
+                ahead[entry - 1, o], ahead[entry - 1, p + o] = v[0, 0], weight
+        entry += 1
+        if p == 1 and c == 1 and not len(ahead) and gains[0, n] != 0:
+            # The rest of a steady stretch has one weight.
+            first, slot, stretch = entry, record.slots[natural(entry - 1)], 0.0
+            while entry <= rows and record.slots[natural(entry)] == slot:
+                stretch, entry = stretch + record.residuals[entry, 0] ** 2, entry + 1
+            if entry > first:
+                count, squares = count + entry - first, squares + gains[0, n] * stretch
+                logs += (entry - first) * np.log(gains[0, n])
+    logs += np.log(product)
+    if not np.isfinite(logs + squares):
+        return OVERFLOW, -np.inf
+    for j in range(1, c):
+        logs -= np.log(U[j, j])
+    if shape.d > 0:
+        if not (pinned and _solve(shape, U, total, view(record.flat, 0, c, c))):
+            return UNPINNED, -np.inf
+        _centre(shape, record, rows)
+    return OK, 0.5 * (logs - squares - (count - shape.d) * np.log(2 * np.pi))

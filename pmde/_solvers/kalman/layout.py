@@ -1,0 +1,93 @@
+"""From times to steps."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from pmde._jit import Compiled, Floats, Ints, inner
+from pmde._solvers.kalman.system import LONGEST_STEP, STEP, Shape, check_stored
+
+
+class Spacing(NamedTuple):
+    """The part of a `Layout` that follows from the times."""
+
+    bounds: Annotated[Ints, "units + 1"]
+    steps: Annotated[Floats, "rows"]
+    leads: Annotated[Floats, "units, blocks"]
+
+
+@inner
+def _even_out(times: np.ndarray, order: np.ndarray, steps: np.ndarray) -> None:
+    """Give one length to each run of steps that differ only by the rounding of their times."""
+    rounding = 4 * np.spacing(max(abs(times[order[0]]), abs(times[order[-1]])))
+    start = 1
+    for i in range(2, len(order) + 1):
+        if i == len(order) or abs(steps[i] - steps[start]) > min(rounding, 1e-7 * steps[start]):
+            common = (times[order[i - 1]] - times[order[start - 1]]) / (i - start)
+            for j in range(start, i):
+                steps[j] = common
+            start = i
+
+
+@Compiled
+def measure_steps(
+    shape: Shape,
+    order: Annotated[Ints, "rows"],
+    times: Annotated[Floats, "rows"],
+    codes: Annotated[Ints, "rows"],
+    inputs: Annotated[Floats, "given, k"],
+    origins: Annotated[Floats, "units, blocks"],
+    longest: Annotated[Floats, "1"],
+) -> Spacing:
+    """`origins` is NaN for a block that starts at its unit's first row.
+
+    No step may exceed ``longest[0]``. Data are checked with fuller messages when they are first
+    read; the errors here are for data that `pm.set_data` brings later.
+    """
+    rows, units = len(order), len(origins)
+    if len(inputs) != rows:
+        raise ValueError("X and inputs differ in length. Set them together.")
+    bounds, steps, leads = np.zeros(units + 1, np.int64), np.zeros(rows), np.zeros(origins.shape)
+    for i in range(rows):
+        row, before = order[i], order[i - 1]
+        unit, opening = codes[row], i == 0 or codes[row] != codes[before]
+        bounds[unit + 1] += 1
+        if not opening:
+            steps[i] = times[row] - times[before]
+        for b in range(shape.blocks if opening else 1):
+            step = steps[i]
+            if opening and not np.isnan(origins[unit, b]):
+                step = leads[unit, b] = times[row] - origins[unit, b]
+            if not np.isfinite(times[row]) or step < 0:
+                raise ValueError("X must be finite, and not before the Start. Drop such rows.")
+            if shape.hold == STEP and step > LONGEST_STEP:
+                raise ValueError("X skips more than 2**53 steps. Count time in longer steps.")
+            if shape.hold == STEP and (step != np.floor(step) or step > longest[0]):
+                raise ValueError("X must count whole steps, and with B skip none. Add the rows.")
+        for j in range(shape.k):
+            repeated = not opening and steps[i] == 0
+            if not np.isfinite(inputs[row, j]) or (
+                repeated and inputs[row, j] != inputs[before, j]
+            ):
+                raise ValueError("inputs must be finite, with one value at each time.")
+    for unit in range(units):
+        bounds[unit + 1] += bounds[unit]
+        first, end = bounds[unit], bounds[unit + 1]
+        check_stored(shape, end - first)
+        if end > first:
+            _even_out(times, order[first:end], steps[first:end])
+    return Spacing(bounds, steps, leads)
+
+
+@Compiled
+def sort_rows(
+    shape: Shape, times: Annotated[Floats, "rows"], codes: Annotated[Ints, "coded"]
+) -> Annotated[Ints, "rows"]:
+    """Return a `Layout`'s `order`, as `np.lexsort` would; quickly for rows that are in order."""
+    if len(codes) != len(times):
+        raise ValueError("X and unit differ in length. Set them together.")
+    for i in range(1, len(times)):
+        if codes[i] < codes[i - 1] or (codes[i] == codes[i - 1] and times[i] < times[i - 1]):
+            order = np.argsort(times, kind="mergesort")
+            return order[np.argsort(codes[order], kind="mergesort")]
+    return np.arange(len(times))
