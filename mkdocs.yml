@@ -19,6 +19,7 @@ nav:
       - The kernel view: kernels.md
       - Calibration and many fits: calibration.md
   - For any model:
+      - Labels and calendars: labels.md
       - Samplers and installation: samplers.md
       - Checking and comparing: checking.md
       - What a fit means: dynamics.md

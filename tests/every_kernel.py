@@ -4,6 +4,7 @@
 """
 
 import gc
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -19,14 +20,16 @@ from oracle import (
     driven_mean,
     free,
     random_case,
+    regress,
     value_and_gradient,
 )
-from scipy import sparse, stats
+from scipy import linalg, sparse, stats
 
-from pmde import ODE, D, Field, Grid, laplacian
+from pmde import ODE, SDE, D, Field, Grid, StateSpace, laplacian
 from pmde._model.time import many_paths
 from pmde._ops.kalman import Likelihood
 from pmde._ops.sparse import hartley, least_squares
+from pmde._solvers.kalman.likelihood import likelihood as kalman_likelihood
 from pmde._solvers.sparse import symbolic
 from pmde._solvers.sparse.analysis import analyse
 
@@ -96,6 +99,66 @@ def inputs():
         process.observe("y", T, np.sin(T), 0.2, inputs=u)
 
     assert_density(build, expected, {"a": 1.3, "gain": 2.0})
+
+
+def by_row(kind, sigma=0.3):
+    """Two units whose every coefficient changes by row: the model, y, and the dense answers."""
+    rng, order = np.random.default_rng(0), np.random.default_rng(1).permutation(12)
+    t, unit = np.tile([0, 1, 2, 3, 5, 6.0], 2)[order], np.repeat([0, 1], 6)[order]
+    y, u = rng.normal(size=(12, 2)), rng.normal(size=12)
+    y[3, 0] = np.nan
+    equation, B = (StateSpace, None) if kind == "discrete" else (SDE, [1, 2])
+    start = "diffuse" if kind == "diffuse" else "stationary"
+    matrices = {"B": B, "C": [[1, 0.5], [-1, 2]], "D": [1, 3], "mean": [2, 1], "start": start}
+    process = equation([[-0.5, 0.2], [-0.1, -0.3]], [[1, 0], [0.5, 1]], **matrices)
+    model = process.condition(t, y, sigma, inputs=u, unit=unit)._model
+    system = model.problem.system
+    values = system.values * rng.uniform(0.7, 1.3, (12, len(system.slots)))
+    system = replace(system, shape=system.shape._replace(varying=1), values=values)
+    model.problem = replace(model.problem, system=system)
+
+    # Each state is a matrix times 1, two flat directions for each unit, and two normals a row.
+    outputs = np.zeros((12, 2, 29))
+    for code in (0, 1):
+        rows = np.flatnonzero(unit == code)[np.argsort(t[unit == code])]
+        for before, row in zip([None, *rows], rows, strict=False):
+            own = system.equation(0, row)
+            F, W = own.F, own.G @ own.G.T
+            if kind == "discrete":
+                P = linalg.solve_discrete_lyapunov(F, W)
+                A = np.linalg.matrix_power(F, 0 if before is None else int(t[row] - t[before]))
+            else:
+                P = linalg.solve_continuous_lyapunov(F, -W)
+                A = linalg.expm(F * (0 if before is None else t[row] - t[before]))
+            if before is None:
+                A, x = 0 * A, np.zeros((2, 29))
+            x = A @ x
+            if before is None and kind == "diffuse":
+                x[:, 1 + 2 * code : 3 + 2 * code] = np.eye(2)
+            else:
+                x[:, 5 + 2 * row : 7 + 2 * row] = np.linalg.cholesky(P - A @ P @ A.T)
+                level = u[row if before is None else before]
+                x[:, 0] += np.linalg.solve(F, (A - np.eye(2)) @ own.B[:, 0] * level)
+            outputs[row] = own.C @ x
+            outputs[row, :, 0] += own.D[:, 0] * u[row] + values[row, -2:]
+    mean, H, root = np.split(outputs.reshape(24, 29), [1, 5], axis=1)
+    seen, H = np.flatnonzero(~np.isnan(y)), H[:, : 4 * (kind == "diffuse")]
+    errors = sigma**2 * np.eye(len(seen))
+    density, shift, K = regress(root @ root.T, H, seen, (y.ravel() - mean[:, 0])[seen], errors)
+    return model, y, (density, mean[:, 0] + shift, K.diagonal())
+
+
+def by_row_density(kind="diffuse", sigma=0.3):
+    model, y, _ = by_row(kind)
+    system, layout = model.problem.system, model.problem.layout
+
+    def run(values):
+        coefficients = system.at(values).coefficients
+        return kalman_likelihood(system.shape, coefficients, layout, y, [[sigma] * 2], [0])
+
+    step = 1e-5 * system.values * np.random.default_rng(0).normal(size=system.values.shape)
+    up, down = (run(system.values + h).total[0] for h in (step, -step))
+    assert_close((run(system.values).gvalues * step).sum(), (up - down) / 2, 1e-6)
 
 
 def exact_paths():
@@ -207,6 +270,7 @@ CASES = [
     long_records,
     flat_directions,
     inputs,
+    by_row_density,
     exact_readings,
     exact_paths,
     many_draws,

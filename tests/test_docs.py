@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import warnings
 from pathlib import Path
 
 import pymc as pm
@@ -18,6 +19,8 @@ PAGES = {
 
 
 pytestmark = pytest.mark.slow
+# At so few draws, these are to be expected.
+FEW_DRAWS = "Pareto k|R-hat"
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +31,12 @@ def _reduced(monkeypatch, tmp_path):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(pm, "sample", sample)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    # pmde's warnings point at the line that calls it.
+    ours = [w for w in caught if w.filename in PAGES or Path(w.filename).parent.name == "examples"]
+    assert not [str(w.message) for w in ours if not re.search(FEW_DRAWS, str(w.message))]
 
 
 @pytest.mark.parametrize("page", PAGES)

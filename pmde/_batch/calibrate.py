@@ -1,11 +1,11 @@
 """Simulation-based calibration of a user's model."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from pymc.backends.arviz import find_observations
+from pymc.model.core import BaseModel
 
 from pmde._batch.calibration import Calibration
 from pmde._batch.fits import Fits, warn_of_failures
@@ -14,18 +14,20 @@ from pmde._batch.run import Run, stream
 from pmde._batch.sampler import Settings, check_count, check_model
 from pmde._batch.signature import checksum, digest, signature
 from pmde._batch.simulator import Simulator
+from pmde._batch.types import Json, Location, Workers
 from pmde._inputs.arrays import INTERPRETED
+from pmde._inputs.types import Seed
 
 
 def calibrate(
-    model: Any = None,
+    model: BaseModel | None = None,
     replications: int = 200,
     *,
-    simulator: Any = None,
+    simulator: BaseModel | None = None,
     var_names: str | Sequence[str] | None = None,
-    executor: Any = None,
-    folder: Any = None,
-    random_seed: Any = None,
+    executor: Workers = None,
+    folder: Location | None = None,
+    random_seed: Seed = None,
     draws: int = 1000,
     tune: int = 500,
     chains: int = 2,
@@ -40,7 +42,7 @@ def calibrate(
     Parameters
     ----------
     model
-        Any PyMC model with proper priors; by default the open one. Its observed values give only
+        Json PyMC model with proper priors; by default the open one. Its observed values give only
         the data's shapes and missing entries. It is not changed.
     replications
         How many data sets to simulate and fit.
@@ -76,7 +78,7 @@ def calibrate(
     if simulator is not None:
         _check_shapes(model, drawn[0], observed)
 
-    def describe() -> dict[str, Any]:
+    def describe() -> dict[str, Json]:
         missing = digest({x: np.isnan(value) for x, value in observed.items()})
         sums = {x: [checksum(np.nan_to_num(probe[x])) for probe in drawn] for x in names}
         return {
@@ -88,13 +90,17 @@ def calibrate(
         }
 
     run = Run(executor, folder, random_seed, describe)
-    items = {i: partial(simulate, stream(run.seed, i, 1)) for i in range(count)}
+    items: dict[Hashable, partial] = {
+        i: partial(simulate, stream(run.seed, i, 1)) for i in range(count)
+    }
     fits = Fits(run(partial(Replicate, model, settings, ranked, scored), items, progressbar))
     warn_of_failures(fits, "fits.failures")
     return Calibration(fits)
 
 
-def _read_names(var_names: Any, model: Any, source: Any) -> list[str]:
+def _read_names(
+    var_names: str | Sequence[str] | None, model: BaseModel, source: BaseModel
+) -> list[str]:
     free, fixed = (
         [x.name for x in group if x.name in source.named_vars]
         for group in (model.free_RVs, model.deterministics)
@@ -109,7 +115,9 @@ def _read_names(var_names: Any, model: Any, source: Any) -> list[str]:
     return names
 
 
-def _check_shapes(model: Any, drawn: dict[str, np.ndarray], observed: dict[str, Any]) -> None:
+def _check_shapes(
+    model: BaseModel, drawn: dict[str, np.ndarray], observed: dict[str, np.ndarray]
+) -> None:
     names = [name for name in drawn if name not in observed]
     values = model.compile_fn(
         model.replace_rvs_by_values([model[name] for name in names]),

@@ -1,6 +1,7 @@
 """The ranks of a calibration, their test and their plot."""
 
 import math
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ import xarray as xr
 
 from pmde._batch.fits import Fits
 from pmde._batch.folder import Folder
+from pmde._batch.types import Location
 
 _LEVEL = 0.01
 _MOST_PANELS = 12
@@ -31,7 +33,7 @@ class Calibration:
         self.fits = fits
 
     @classmethod
-    def load(cls, folder: Any) -> "Calibration":
+    def load(cls, folder: Location) -> "Calibration":
         """Read the replications that a folder has so far. This needs no model."""
         store = Folder(folder)
         if store.describe().get("function") != "calibrate":
@@ -71,7 +73,9 @@ class Calibration:
         """The least in `summary`: one test of the whole model."""
         return float(self.summary()["p_value"].min())
 
-    def plot(self, quantities: Any = None, **kwargs: Any) -> Any:
+    def plot(
+        self, quantities: str | Sequence[str] | None = None, **kwargs: Any
+    ) -> az.PlotCollection:
         """Plot each quantity's rank ECDF less the uniform one, marking ranks that fail the test.
 
         `quantities` names rows of `summary`, or whole variables; by default the twelve with the
@@ -130,5 +134,7 @@ class Calibration:
 
 
 class _Titles(az.labels.BaseLabeller):
-    def make_label_vert(self, var_name: Any, sel: Any, isel: Any) -> str:
+    def make_label_vert(
+        self, var_name: str, sel: Mapping[str, str], isel: Mapping[str, int]
+    ) -> str:
         return str(sel["quantity"])

@@ -1,33 +1,32 @@
 """The results of many fits."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping
 
 import pandas as pd
 import xarray as xr
 
 
-class Fits(Mapping[Any, xr.DataTree]):
+class Fits(Mapping[Hashable, xr.DataTree]):
     """Maps each label to its finished fit. The others are in `failures`."""
 
-    def __init__(self, results: Mapping[Any, xr.DataTree]) -> None:
+    def __init__(self, results: Mapping[Hashable, xr.DataTree]) -> None:
         self._results = dict(results)
         self._finished = {k: fit for k, fit in results.items() if "error" not in fit.attrs}
 
-    def __getitem__(self, label: Any) -> xr.DataTree:
+    def __getitem__(self, label: Hashable) -> xr.DataTree:
         if label in self._results and label not in self._finished:
             raise KeyError(f"The fit of {label!r} failed. {self._results[label].attrs['error']}")
         return self._finished[label]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Hashable]:
         return iter(self._finished)
 
     def __len__(self) -> int:
         return len(self._finished)
 
     @property
-    def failures(self) -> dict[Any, xr.DataTree]:
+    def failures(self) -> dict[Hashable, xr.DataTree]:
         """Each failed fit's data, with the attributes ``error`` and ``traceback``."""
         return {k: fit for k, fit in self._results.items() if k not in self._finished}
 

@@ -2,26 +2,27 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import cast
 from uuid import uuid4
 
 import xarray as xr
 
 from pmde._batch.signature import agree
+from pmde._batch.types import Json, Location
 
 FORMAT = 1
 
 
-def key_of(label: Any) -> str:
+def key_of(label: Hashable) -> str:
     """A name for a fit's file and its random stream, whatever characters its label has."""
     return sha256(text_of(label).encode()).hexdigest()[:32]
 
 
-def text_of(label: Any) -> str:
+def text_of(label: Hashable) -> str:
     """A label as text, alike for Python's and NumPy's scalars."""
     return json.dumps(list(map(text_of, label))) if isinstance(label, tuple) else str(label)
 
@@ -40,11 +41,11 @@ def _check(fit: xr.DataTree, file: Path) -> None:
 class Folder:
     """A description of the run, and one netCDF file for each fit."""
 
-    def __init__(self, path: Any) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = Path(path).expanduser()
         self._index = self.path / "run.json"
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, Json]:
         """What the stored fits were made with."""
         if not self._index.is_file():
             raise FileNotFoundError(
@@ -68,7 +69,7 @@ class Folder:
             )
         return run
 
-    def join(self, run: dict[str, Any], seed_given: bool) -> int:
+    def join(self, run: dict[str, Json], seed_given: bool) -> int:
         """Start `run` here, or check that it is the one stored. Returns the seed to use."""
         self.path.mkdir(parents=True, exist_ok=True)
         if all(file.name.startswith(".") for file in self.path.iterdir()):
@@ -82,9 +83,9 @@ class Folder:
                     f"folder {self.path} holds fits with another {name}{was}. Resume with what "
                     "they were made with, or name another folder. Nothing was changed."
                 )
-        return stored["random_seed"]
+        return cast(int, stored["random_seed"])
 
-    def load(self, label: Any) -> xr.DataTree | None:
+    def load(self, label: Hashable) -> xr.DataTree | None:
         """The stored fit with this label, if any."""
         file = self._file(label)
         return self._read(file) if file.exists() else None
@@ -93,7 +94,7 @@ class Folder:
         """Every stored fit."""
         return [self._read(file) for file in self.path.glob(f"fit-{'[0-9a-f]' * 32}.nc")]
 
-    def save(self, label: Any, fit: xr.DataTree) -> None:
+    def save(self, label: Hashable, fit: xr.DataTree) -> None:
         """Store a fit, whole or not at all."""
         fit = fit.copy()
         for x in (x for node in fit.subtree for x in node.variables.values()):
@@ -101,7 +102,7 @@ class Folder:
                 x.encoding = {"fletcher32": True}  # a checksum, so that damage is noticed
         self._write(self._file(label), partial(fit.to_netcdf, engine="h5netcdf"))
 
-    def _file(self, label: Any) -> Path:
+    def _file(self, label: Hashable) -> Path:
         return self.path / f"fit-{key_of(label)}.nc"
 
     def _read(self, file: Path) -> xr.DataTree:
@@ -117,7 +118,7 @@ class Folder:
             ) from error
         return fit
 
-    def _write(self, file: Path, write: Callable[[Path], Any]) -> None:
+    def _write(self, file: Path, write: Callable[[Path], object]) -> None:
         draft = file.with_name(f".{uuid4().hex}.partial")
         try:
             write(draft)

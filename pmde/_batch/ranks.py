@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.backends.arviz import find_observations
 from pymc.logprob import conditional_logp
+from pymc.model.core import BaseModel
 from pymc.pytensorf import compile
+from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from pmde._batch.replacement import cast
@@ -30,13 +31,13 @@ def rank(truth: float, draws: np.ndarray, ess: float, rng: np.random.Generator) 
     return ((kept < truth).sum() + rng.random() * ((kept == truth).sum() + 1)) / (count + 1)
 
 
-def parents(model: Any, rv: Any) -> list[str]:
+def parents(model: BaseModel, rv: Variable) -> list[str]:
     """The free variables that the density of `rv` is a function of."""
     found = set(ancestors(rv.owner.inputs, blockers=model.basic_RVs))
     return [x.name for x in model.free_RVs if x in found]
 
 
-def entry_names(model: Any, name: str, shape: tuple[int, ...]) -> list[str]:
+def entry_names(model: BaseModel, name: str, shape: tuple[int, ...]) -> list[str]:
     """A name for each entry of a variable, with the model's labels where they are distinct."""
     dims = model.named_vars_to_dims.get(name) or [None] * len(shape)
     axes = [model.coords.get(dim) or () for dim in dims]
@@ -48,7 +49,7 @@ class Replicate:
     """Ranks the variables `ranked`, and the log-likelihood of each observed one in `scored`."""
 
     def __init__(
-        self, model: Any, settings: Settings, ranked: Sequence[str], scored: Sequence[str]
+        self, model: BaseModel, settings: Settings, ranked: Sequence[str], scored: Sequence[str]
     ) -> None:
         self._model, self._ranked, self._scored = model, ranked, scored
         self._own = find_observations(model)
@@ -66,7 +67,12 @@ class Replicate:
                 allow_input_downcast=True,
             )
 
-    def __call__(self, truth: Any, rng: np.random.Generator, result: xr.DataTree) -> None:
+    def __call__(
+        self,
+        truth: dict[str, np.ndarray] | Exception,
+        rng: np.random.Generator,
+        result: xr.DataTree,
+    ) -> None:
         if isinstance(truth, Exception):
             raise truth
         data = {name: np.where(np.isnan(own), own, truth[name]) for name, own in self._own.items()}

@@ -1,22 +1,26 @@
 """Checking that a series' data can take the place of a model's own."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
+from numpy.typing import DTypeLike
 from pymc.backends.arviz import find_observations
+from pymc.model.core import BaseModel
 from pytensor.graph import Constant
 from pytensor.graph.traversal import ancestors
 
 from pmde._inputs.arrays import to_floats
+from pmde._inputs.types import Data
 from pmde._ops.custom import StateSpaceRV
 
 
-def read_series(series: Mapping[Any, Any], model: Any) -> dict[Any, dict[str, np.ndarray]]:
+def read_series(
+    series: Mapping[Hashable, Data], model: BaseModel
+) -> dict[Hashable, dict[str, np.ndarray]]:
     """Each series as arrays of floats, under the same names."""
     known = [variable.name for variable in model.data_vars + model.observed_RVs]
-    items: dict[Any, dict[str, np.ndarray]] = {}
+    items: dict[Hashable, dict[str, np.ndarray]] = {}
     for label, data in series.items():
         where = f"series[{label!r}]"
         if not isinstance(data, Mapping | pd.DataFrame) or not list(data):
@@ -32,11 +36,11 @@ def read_series(series: Mapping[Any, Any], model: Any) -> dict[Any, dict[str, np
                 f"{where} has {list(data)}, and the first series has {list(first)}. Give every "
                 "series the same names."
             )
-        items[label] = {k: to_floats(f"{where}[{k!r}]", data[k], missing=True) for k in data}
+        items[label] = {str(k): to_floats(f"{where}[{k!r}]", data[k], missing=True) for k in data}
     return items
 
 
-def cast(name: str, value: np.ndarray, dtype: Any) -> np.ndarray:
+def cast(name: str, value: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """`value` as `dtype`, unless that would turn it into other whole numbers."""
     with np.errstate(invalid="ignore"):
         result = value.astype(dtype)
@@ -51,7 +55,7 @@ def cast(name: str, value: np.ndarray, dtype: Any) -> np.ndarray:
 class Replacement:
     """The variables of `model` that each series replaces."""
 
-    def __init__(self, model: Any, names: Iterable[str]) -> None:
+    def __init__(self, model: BaseModel, names: Iterable[str]) -> None:
         self.model, self._coords = model, dict(model.coords)
         self._lengths = {dim: int(n.eval()) for dim, n in model.dim_lengths.items()}
         # Part of the pickle, so a worker that replaced other variables before starts afresh.

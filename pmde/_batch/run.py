@@ -3,9 +3,8 @@
 import json
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
-from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -15,11 +14,14 @@ from pmde._batch.folder import Folder, key_of, text_of
 from pmde._batch.sampler import COMPILING, check_count
 from pmde._batch.signature import agree
 from pmde._batch.threads import one_blas_thread
+from pmde._batch.types import Json, Location, Workers
 from pmde._inputs.messages import warn
 from pmde._inputs.progress import progress
+from pmde._inputs.types import Seed
 
 #: Takes one fit's input and its generator, and fills in the result.
-Job = Callable[[Any, np.random.Generator, xr.DataTree], None]
+type Job[Item] = Callable[[Item, np.random.Generator, xr.DataTree], None]
+type Task = tuple[bytes, bytes, np.random.Generator]
 
 _worker = threading.local()
 
@@ -28,7 +30,7 @@ class SetupError(RuntimeError):
     """A worker could not load or compile the model, so no fit can succeed."""
 
 
-def stream(seed: int, label: Any, purpose: int) -> np.random.Generator:
+def stream(seed: int, label: Hashable, purpose: int) -> np.random.Generator:
     """A generator that depends on neither the executor, the order nor the other fits."""
     return np.random.default_rng([purpose, int(key_of(label), 16), seed])
 
@@ -65,9 +67,13 @@ class Run:
     """
 
     def __init__(
-        self, executor: Any, folder: Any, random_seed: Any, describe: Callable[[], dict[str, Any]]
+        self,
+        executor: Workers,
+        folder: Location | None,
+        random_seed: Seed,
+        describe: Callable[[], dict[str, Json]],
     ) -> None:
-        if hasattr(executor, "get_executor"):  # a Dask client
+        if executor is not None and hasattr(executor, "get_executor"):  # a Dask client
             executor = executor.get_executor(pure=False)
         if executor is not None and not isinstance(executor, Executor):
             raise TypeError(
@@ -83,13 +89,13 @@ class Run:
             run = describe() | {"random_seed": self.seed}
             self.seed = self._folder.join(run, random_seed is not None)
 
-    def __call__(
+    def __call__[Item](
         self,
-        setup: Callable[[], Job],
-        items: Mapping[Any, Callable[[], Any]],
+        setup: Callable[[], Job[Item]],
+        items: Mapping[Hashable, Callable[[], Item]],
         progressbar: bool,
-        sign: Callable[[Any], Any] = lambda _: None,
-    ) -> dict[Any, xr.DataTree]:
+        sign: Callable[[Hashable], Json] = lambda _: None,
+    ) -> dict[Hashable, xr.DataTree]:
         """Fit each item that the folder has no finished fit for.
 
         `items` maps a label to a function that gives the job's input. `sign` maps a label to a
@@ -107,7 +113,7 @@ class Run:
                     )
                 results[label] = stored
 
-        def keep(label: Any, result: xr.DataTree) -> None:
+        def keep(label: Hashable, result: xr.DataTree) -> None:
             result.attrs |= {"label": text_of(label), "signature": json.dumps(signatures[label])}
             results[label] = result
             if folder:
@@ -122,7 +128,7 @@ class Run:
 
         job, waiting = cloudpickle.dumps(setup), [x for x in items if x not in results]
 
-        def task(label: Any) -> tuple[Any, ...]:
+        def task(label: Hashable) -> Task:
             with COMPILING:
                 return job, cloudpickle.dumps(items[label]()), stream(self.seed, label, 0)
 
@@ -134,9 +140,14 @@ class Run:
         return {label: results[label] for label in items}
 
 
-def _spread(executor: Executor, tasks: dict[Any, Any], keep: Any, progressbar: bool) -> None:
+def _spread(
+    executor: Executor,
+    tasks: dict[Hashable, Task],
+    keep: Callable[[Hashable, xr.DataTree], None],
+    progressbar: bool,
+) -> None:
     """Run `tasks`. If that is cut short, cancel those not begun, and keep those that ended."""
-    pending: dict[Future[xr.DataTree], Any] = {}
+    pending: dict[Future[xr.DataTree], Hashable] = {}
     try:
         for label, arguments in tasks.items():
             pending[executor.submit(work, *arguments)] = label

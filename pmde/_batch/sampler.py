@@ -1,11 +1,10 @@
 """Sampling one model again and again, with new data and no new compilation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
 from threading import RLock
-from typing import Any
 
 import arviz as az
 import numpy as np
@@ -14,6 +13,7 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import xarray as xr
+from nutpie.compile_pymc import CompiledPyMCModel
 from pymc.backends.arviz import find_observations
 from pymc.initial_point import make_initial_point_fn
 from pymc.model.core import BaseModel, FrozenModel
@@ -26,14 +26,14 @@ from pmde._inputs.coordinates import plain_labels
 COMPILING = RLock()
 
 
-def check_count(name: str, value: Any, least: int) -> int:
+def check_count(name: str, value: object, least: int) -> int:
     """`value` as an int, if it is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
 
 
-def check_model(name: str, model: Any, sampled: bool = True) -> Any:
+def check_model(name: str, model: BaseModel | None, sampled: bool = True) -> BaseModel:
     """`model`, or the open one in place of None. A frozen one is copied to an ordinary one."""
     model = pm.Model.get_context(error_if_none=False) if model is None else model
     if not isinstance(model, BaseModel):
@@ -61,7 +61,7 @@ class Settings:
     target_accept: float
 
     @classmethod
-    def read(cls, draws: Any, tune: Any, chains: Any, target_accept: Any) -> "Settings":
+    def read(cls, draws: int, tune: int, chains: int, target_accept: float) -> "Settings":
         """Check the settings now, so that a mistake is one error and not many failed fits."""
         if not isinstance(target_accept, Real) or not 0 < float(target_accept) < 1:
             raise ValueError(f"target_accept must be between 0 and 1, not {target_accept!r}.")
@@ -73,7 +73,7 @@ class Settings:
 class Sampler:
     """Takes over a copy of a model, and makes the `observed` variables' values replaceable."""
 
-    def __init__(self, model: Any, settings: Settings, observed: Iterable[str] = ()) -> None:
+    def __init__(self, model: BaseModel, settings: Settings, observed: Iterable[str] = ()) -> None:
         self.model, self.settings = model, settings
         self.data = {variable.name: variable for variable in model.data_vars}
         values = find_observations(model)
@@ -81,7 +81,7 @@ class Sampler:
             value = pytensor.shared(np.array(values[name]), name=name, shape=values[name].shape)
             self.data[name] = model.rvs_to_values[model[name]] = value
             model.values_to_rvs[value] = model[name]
-        self._builds: dict[tuple[Any, ...], Any] = {}
+        self._builds: dict[tuple, CompiledPyMCModel] = {}
         if not model.discrete_value_vars:
             self._build()
 
@@ -107,7 +107,7 @@ class Sampler:
                 self.model.check_start_vals(self.model.initial_point(seed), mode=INTERPRETED)
             raise
 
-    def _step(self, seed: int, options: dict[str, Any]) -> xr.DataTree:
+    def _step(self, seed: int, options: dict[str, int]) -> xr.DataTree:
         """PyMC's own samplers, for discrete variables."""
         quiet = {"quiet": True, "progressbar": False, "compute_convergence_checks": False}
         steps: list[None] = []
@@ -126,7 +126,7 @@ class Sampler:
             raise KeyboardInterrupt  # which pm.sample swallowed
         return idata
 
-    def _build(self) -> Any:
+    def _build(self) -> CompiledPyMCModel:
         """The compiled model. nutpie fixes the shapes of what it stores, so each set has one."""
         with COMPILING:
             shapes = self._shapes() if self.model.data_vars else ()
@@ -135,7 +135,7 @@ class Sampler:
         return self._builds[shapes]
 
     @cached_property
-    def _shapes(self) -> Any:
+    def _shapes(self) -> Callable[[], tuple]:
         model = self.model
         start = make_initial_point_fn(model=model)
         stored = model.compile_fn(

@@ -1,9 +1,8 @@
 """Fitting many independent series."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import partial
-from typing import Any
 
 import arviz as az
 import numpy as np
@@ -27,16 +26,18 @@ from pmde._batch.sampler import (
     plain_coords,
 )
 from pmde._batch.signature import data_of, digest, signature
+from pmde._batch.types import Json, Location, Workers
 from pmde._inputs.coordinates import savable
+from pmde._inputs.types import Data, Seed
 
 
 def fit_many(
-    series: Mapping[Any, Any],
-    model: Any = None,
+    series: Mapping[Hashable, Data | BaseModel],
+    model: BaseModel | None = None,
     *,
-    executor: Any = None,
-    folder: Any = None,
-    random_seed: Any = None,
+    executor: Workers = None,
+    folder: Location | None = None,
+    random_seed: Seed = None,
     draws: int = 1000,
     tune: int = 1000,
     chains: int = 4,
@@ -89,11 +90,11 @@ def fit_many(
         items = read_series(series, model)
         replacement = Replacement(model, next(iter(items.values())))
 
-    def describe() -> dict[str, Any]:
+    def describe() -> dict[str, Json]:
         shared = {} if replacement is None else signature(model) | {"data": digest(data_of(model))}
         return {"function": "fit_many", **vars(settings), "model": shared}
 
-    def sign(label: Any) -> dict[str, Any]:
+    def sign(label: Hashable) -> Json:
         item = items[label]
         return digest(item) if replacement else signature(item) | {"data": digest(data_of(item))}
 
@@ -116,7 +117,12 @@ class _SeriesJob:
             Sampler(replacement.model, settings, replacement.observed) if replacement else None
         )
 
-    def __call__(self, item: Any, rng: np.random.Generator, result: xr.DataTree) -> None:
+    def __call__(
+        self,
+        item: BaseModel | Mapping[str, np.ndarray],
+        rng: np.random.Generator,
+        result: xr.DataTree,
+    ) -> None:
         with COMPILING:
             sampler = self._sampler or Sampler(item, self._settings)
             model, data = (

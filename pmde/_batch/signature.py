@@ -6,15 +6,17 @@ libraries' versions and from one process to the next.
 
 from collections.abc import Mapping
 from hashlib import sha256
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pymc.backends.arviz import find_constants, find_observations
+from pymc.model.core import BaseModel
 
+from pmde._batch.types import Json
 from pmde._inputs.arrays import INTERPRETED
 
 
-def digest(arrays: Mapping[str, Any]) -> dict[str, str]:
+def digest(arrays: Mapping[str, ArrayLike]) -> dict[str, str]:
     """An exact hash of each array."""
     hashes = {}
     for name, array in arrays.items():
@@ -24,14 +26,14 @@ def digest(arrays: Mapping[str, Any]) -> dict[str, str]:
     return hashes
 
 
-def checksum(array: Any) -> float | str:
+def checksum(array: ArrayLike) -> float | str:
     """A sum that depends on the entries' order, and that JSON can hold."""
     x = np.ravel(array).astype(float)
     total = float(x @ (2 + np.cos(np.arange(x.size))))
     return total if np.isfinite(total) else "not finite"
 
 
-def signature(model: Any) -> dict[str, Any]:
+def signature(model: BaseModel) -> dict[str, Json]:
     """A model's shapes and labels, and its log densities and Deterministics at three points."""
     scored = model.basic_RVs + model.potentials
     evaluate = model.compile_fn(
@@ -58,12 +60,12 @@ def signature(model: Any) -> dict[str, Any]:
     }
 
 
-def data_of(model: Any) -> dict[str, Any]:
+def data_of(model: BaseModel) -> dict[str, np.ndarray]:
     """A model's observed values and `pm.Data`."""
     return find_constants(model) | find_observations(model)
 
 
-def agree(a: Any, b: Any) -> bool:
+def agree(a: Json, b: Json) -> bool:
     """Whether two JSON values are equal, but for rounding in floats."""
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(agree(a[key], b[key]) for key in a)

@@ -1,13 +1,13 @@
 """Drawing parameters and data from a model's prior."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import cloudpickle
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.transforms import Ordered
+from pymc.model.core import BaseModel
 from pymc.pytensorf import collect_default_updates, compile, reseed_rngs
 from pytensor.graph.traversal import ancestors
 
@@ -17,7 +17,7 @@ from pmde._ops.custom import GaussianRV, improper
 _REMEDY = "or pass a model that can be drawn from as simulator="
 
 
-def check_proper(name: str, model: Any) -> None:
+def check_proper(name: str, model: BaseModel) -> None:
     """Refuse a model whose draws would not follow its density."""
     if model.potentials:
         raise ValueError(
@@ -48,7 +48,7 @@ def check_proper(name: str, model: Any) -> None:
 class Simulator:
     """Draws the named variables of a model jointly."""
 
-    def __init__(self, name: str, model: Any, names: Sequence[str]) -> None:
+    def __init__(self, name: str, model: BaseModel, names: Sequence[str]) -> None:
         check_proper(name, model)
         self._name, self._names = name, names
         with cloudpickle.loads(cloudpickle.dumps(model)) as copy:  # it has its own generators

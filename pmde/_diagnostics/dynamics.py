@@ -271,9 +271,7 @@ class Dynamics:
         phase = np.degrees(response.phase).rename("phase (degrees)")
         return plot_bands([response.magnitude, phase], "omega", prob, unit, ax)
 
-    def _matrices(
-        self, chain: int, draw: int, unit: Hashable
-    ) -> tuple[np.ndarray, ...]:
+    def _matrices(self, chain: int, draw: int, unit: Hashable) -> tuple[np.ndarray, ...]:
         positions = self._label("", np.arange(len(self._terms[0].F)))
         for dim, label in {"chain": chain, "draw": draw, "unit": unit}.items():
             if dim in self._lead:

@@ -90,7 +90,9 @@ def _find_paths(paths: Data | None, idata: Idata) -> Data | None:
     if not isinstance(paths, str):
         return paths
     groups = idata.children.values() if isinstance(idata, xr.DataTree) else [idata]
-    found = [g[paths] for g in groups if paths in getattr(g, "data_vars", ())]
+    found = [
+        g[paths] for g in groups if isinstance(g, xr.Dataset | xr.DataTree) and paths in g.data_vars
+    ]
     if not found:
         raise ValueError(f"paths={paths!r} is in no group of idata. Pass the draws themselves.")
     return found[0]

@@ -47,7 +47,7 @@ class _Factor(NamedTuple):
 def _factorise(
     block: Block, grid: Grid, typical: Callable[[Value], np.ndarray]
 ) -> tuple[np.ndarray, list[list[_Factor]]] | None:
-    """Each monomial's weight, with coefficients at their means, and its factors; None for a matrix."""
+    """Each monomial's weight, at the coefficients' means, and its factors; None for a matrix."""
     weights, monomials = [], []
     for monomial, weight in block.items():
         factors = [_Factor(np.ones(1), 0)] * len(grid.shape)

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from itertools import dropwhile
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
@@ -14,7 +13,8 @@ from pmde._domains.grid import Grid
 from pmde._equations.fluxes import Flux
 from pmde._equations.monomials import Monomial, expand
 from pmde._equations.operators import Expression, gradient, hessian, laplacian
-from pmde._inputs.arrays import read_matrix
+from pmde._inputs.arrays import read_matrix, shape_of
+from pmde._inputs.types import Matrix
 from pmde._inputs.values import Value
 
 MOST_DIRECTIONS = 5000  # of a null space, that dense algebra handles at once
@@ -98,12 +98,12 @@ def _is_of_laplacian(monomial: Monomial) -> bool:
     return all(isinstance(a, Difference) and a.kind in ("second", "laplacian") for a in monomial)
 
 
-def read_basis(raw: ArrayLike) -> sparse.csr_array:
+def read_basis(raw: Matrix) -> sparse.csr_array:
     """`null_basis` as columns."""
-    return read_matrix("null_basis", np.reshape(raw, (-1, 1)) if np.ndim(raw) == 1 else raw)
+    return read_matrix("null_basis", np.asarray(raw)[:, None] if len(shape_of(raw)) == 1 else raw)
 
 
-def read_null_basis(raw: ArrayLike, size: int, max_memory: float) -> sparse.csr_array:
+def read_null_basis(raw: Matrix, size: int, max_memory: float) -> sparse.csr_array:
     """An orthonormal basis of the span of a user's columns, which may repeat or imply others."""
     given = read_basis(raw)
     if given.shape[0] != size or not given.nnz:

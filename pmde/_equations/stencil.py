@@ -18,7 +18,7 @@ _NODE_BYTES = 16  # for each node that an entry takes a variable from
 
 
 class _Paths(NamedTuple):
-    """A monomial's entries: each adds its weight, times entries of variables, at a row and column."""
+    """A monomial's entries: each is its weight, times entries of variables, at a row and column."""
 
     rows: np.ndarray
     columns: np.ndarray

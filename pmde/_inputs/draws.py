@@ -102,8 +102,11 @@ class Draws:
     """The parameter values that a method runs over: many, a point, or none at all."""
 
     def __init__(self, idata: Idata) -> None:
-        is_point = isinstance(idata, Mapping) and not isinstance(idata, xr.Dataset | xr.DataTree)
-        self._source: Mapping = idata if is_point else {} if idata is None else _as_dataset(idata)
+        self._source: Mapping = {}
+        if isinstance(idata, Mapping) and not isinstance(idata, xr.Dataset | xr.DataTree):
+            self._source = idata
+        elif idata is not None:
+            self._source = _as_dataset(idata)
         #: The coordinates of chain and draw; empty for a point or plain numbers.
         self.coords: Coordinates = {}
         if isinstance(self._source, xr.Dataset):

@@ -1,6 +1,6 @@
 """Compilation, and algebra on small matrices inside compiled loops."""
 
-from pmde._jit.decorators import allocating, apart, helper, inline, inner, only_if
+from pmde._jit.decorators import allocating, apart, helper, inline, inner, only_if, returned
 from pmde._jit.entry import Compiled
 from pmde._jit.records import Floats, Ints, Workspace
 
@@ -15,4 +15,5 @@ __all__ = [
     "inline",
     "inner",
     "only_if",
+    "returned",
 ]

@@ -66,3 +66,12 @@ def only_if(*, fixed: bool, otherwise: object = None) -> Callable[[Dispatcher], 
         return call
 
     return decorate
+
+
+@inline
+def returned[R: tuple](record: R) -> R:
+    """A record as an entry point must return it; `Compiled` gives it its names back.
+
+    To make a named tuple Numba runs Python, and it crashes if a Ctrl-C is waiting there.
+    """
+    return record[:]  # type: ignore[return-value]

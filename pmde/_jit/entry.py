@@ -82,6 +82,8 @@ class Compiled[Result]:
             dispatcher = cached(self.function, self.symbol(sizes, fixed), **ENTRY)
             with _uncollected():
                 dispatcher.compile((first, *map(numba_type, self.arguments)))
+            if isinstance(dispatcher.nopython_signatures[0].return_type, types.BaseNamedTuple):
+                raise TypeError(f"{self.name} must pass its record through `returned`.")
             self._builds[key] = dispatcher
         (result,) = self._builds[key].overloads.values()
         return result
@@ -97,6 +99,11 @@ class Compiled[Result]:
     def _pack(self, arrays: Iterable[object]) -> list[object]:
         return self.group(arrays, lambda record, fields: record.kind._make(fields))
 
+    def _named(self, result: object) -> Result:
+        if isinstance(self.result, Record):
+            result = self.result.kind._make(cast(tuple, result))
+        return cast(Result, result)
+
     def interpret(self, sizes: tuple[int, ...], arrays: list[np.ndarray], fixed: bool) -> Result:
         """Run in the checked mode."""
         views = [array.view() for array in arrays]
@@ -104,11 +111,11 @@ class Compiled[Result]:
             view.flags.writeable = False
         sizes = type(sizes)(*map(Constant if fixed else int, sizes))  # type: ignore[arg-type]
         with np.errstate(all="ignore"):
-            result = interpreted(self.function)(sizes, *(packed := self._pack(views)))
+            result = self._named(interpreted(self.function)(sizes, *(packed := self._pack(views))))
         if self.result is not None:
             pairs = [*zip(self.arguments, packed, strict=True), (self.result, result)]
-            check_shapes(self.name, [(Record("sizes", type(sizes), ()), sizes), *pairs])
-        return cast(Result, result)
+            check_shapes(self.name, [(Record("sizes", cast(type, type(sizes)), ()), sizes), *pairs])
+        return result
 
     def __call__(self, sizes: tuple[int, ...], *arguments: object, fixed: bool = False) -> Result:
         ready = []
@@ -119,7 +126,7 @@ class Compiled[Result]:
         if mode.CHECKED:
             return self.interpret(sizes, ready, fixed)
         try:
-            return self.build(sizes, fixed).entry_point(sizes, *self._pack(ready))
+            return self._named(self.build(sizes, fixed).entry_point(sizes, *self._pack(ready)))
         except SystemError as error:  # how Numba reports a Ctrl-C that it meets as it returns
             cause: BaseException = error
             while cause.__cause__:

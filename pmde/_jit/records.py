@@ -1,8 +1,8 @@
 """What the arguments of compiled functions are: arrays with shapes, records, and workspaces.
 
 An array is annotated with its axes, as in ``Annotated[Floats, "rows | 1, n + k"]``. An axis is an
-expression in numbers and names, and ``|`` separates alternatives. A name is a field of the sizes, or
-else stands for one length throughout a call; ``name = rows | 1`` names the alternative that is
+expression in numbers and names, and ``|`` separates alternatives. A name is a field of the sizes,
+or else stands for one length throughout a call; ``name = rows | 1`` names the alternative that is
 taken. A *record* is a `NamedTuple` of such arrays.
 """
 

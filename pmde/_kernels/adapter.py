@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from inspect import Parameter, signature
+from typing import cast
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -60,7 +61,7 @@ class ProcessKernel(Kernel):
 
     def set_params(self, **params: object) -> "ProcessKernel":
         """Change `process` or the coefficients."""
-        self.process = params.pop("process", self.process)
+        self.process = cast(Process, params.pop("process", self.process))
         names = [p.name for p in self._arguments()]
         takes_any = any(p.kind is p.VAR_KEYWORD for p in self._arguments())
         if (unknown := set(params) - set(names)) and not takes_any:

@@ -49,11 +49,12 @@ def _read_kernel(kernel: Stationary, grid: Grid | None) -> np.ndarray:
         raise TypeError("kernel is a Field. Pass the first row of its kernel, in the grid's shape.")
     kernel = kernel.cov_func() if isinstance(kernel, Process) else kernel
     if isinstance(kernel, pm.gp.cov.BaseCovariance):
-        lags = np.stack(np.meshgrid(*_lags(grid), indexing="ij"), axis=-1).reshape(grid.size, -1)
+        mesh = np.meshgrid(*_lags(grid), indexing="ij")
+        lags = np.column_stack([axis.ravel() for axis in mesh])
         variances = current("kernel", kernel(lags, diag=True))
         if np.ptp(variances) > EPS**0.5 * np.abs(variances).max():
             raise ValueError("kernel is not stationary: its variance changes. Pass one that is.")
-        kernel = current("kernel", kernel(lags, lags[:1])).reshape(grid.shape)
+        kernel = current("kernel", kernel(lags, lags[:1])).reshape(mesh[0].shape)
     elif callable(kernel):
         # Half a period is a lag both ways, so there φ is the mean of its two values.
         axes = _lags(grid)

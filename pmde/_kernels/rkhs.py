@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from pmde._inputs.arrays import as_pandas, list_rows, require_numbers, to_array, to_floats
+from pmde._inputs.arrays import as_pandas, list_rows, require_numbers, shape_of, to_array, to_floats
 from pmde._inputs.axes import Axis
 from pmde._inputs.frames import row_axis
 from pmde._inputs.limits import MOST_DENSE_NODES
@@ -64,13 +64,13 @@ def by_point(
 
 def to_dense(name: str, raw: Matrix, rows: int | None = None) -> np.ndarray:
     """A dense matrix, with `rows` rows if that is given; a vector is one column."""
-    if max(np.shape(raw)[1:], default=0) > MOST_DENSE_NODES:
+    if max(shape_of(raw)[1:], default=0) > MOST_DENSE_NODES:
         raise ValueError(
-            f"{name} has {np.shape(raw)[1]} columns, and the limit for dense algebra is "
+            f"{name} has {shape_of(raw)[1]} columns, and the limit for dense algebra is "
             f"{MOST_DENSE_NODES}. Use fewer."
         )
     matrix = to_numbers(name, raw)
-    matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+    matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
     matrix = matrix[:, None] if matrix.ndim == 1 else matrix
     if matrix.ndim != 2 or rows not in (None, len(matrix)):
         wanted = "" if rows is None else f" of {rows} rows"
@@ -247,15 +247,16 @@ def fit_basis(
     size, width = R.shape[1], basis.shape[1]
     if not sparse.issparse(X):
         X = sparse.eye_array(size, format="csr")[read_positions("X", X, size)]
-    if basis.shape[0] != size or X.shape[1] != size or width > MOST_DENSE_NODES:
+    A = _matrix("X", X)
+    if basis.shape[0] != size or A.shape[1] != size or width > MOST_DENSE_NODES:
         raise ValueError(
-            f"basis has shape {basis.shape} and X reads {X.shape[1]} points. Give both the {size} "
+            f"basis has shape {basis.shape} and X reads {A.shape[1]} points. Give both the {size} "
             f"of R, and the basis at most {MOST_DENSE_NODES} columns."
         )
-    seen, y, sigma = read_data(y, sigma, X.shape[0])
+    seen, y, sigma = read_data(y, sigma, A.shape[0])
     if not sigma.all():
         raise ValueError("sigma is 0, but a basis need not fit exactly. Give a positive value.")
-    A = _matrix("X", X)[seen]
+    A = A[seen]
     rows = sparse.vstack([sparse.csr_array(R), sparse.diags_array(1 / sigma) @ A], format="csr")
     wanted = np.append(
         to_numbers("u", u) + np.zeros(R.shape[0]), (y - A @ (level + np.zeros(size))) / sigma

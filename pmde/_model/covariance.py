@@ -10,6 +10,7 @@ from pytensor.raise_op import CheckAndRaise
 
 from pmde._inputs.arrays import is_symbolic, to_array, to_floats
 from pmde._inputs.types import Matrix, Tensor
+from pmde._ops.arrays import static_shape
 
 
 class Covariance(pm.gp.cov.Covariance):
@@ -44,19 +45,19 @@ class Covariance(pm.gp.cov.Covariance):
 
     def _columns(self, name: str, X: Matrix) -> Tensor | pd.DataFrame:
         """X with `input_dim` columns."""
-        X = X.data if isinstance(X, Constant) else X
-        if not is_symbolic(X) and not isinstance(X, pd.Series | pd.Index | pd.DataFrame):
-            X = np.atleast_1d(to_array(name, X))
-        if X.ndim == self.input_dim == 1:
-            return X[:, None] if is_symbolic(X) or isinstance(X, np.ndarray) else pd.DataFrame(X)
-        shape = X.type.shape if is_symbolic(X) else X.shape
-        if X.ndim != 2 or shape[1] not in (None, self.input_dim):
+        table: Variable = X.data if isinstance(X, Constant) else X
+        if not isinstance(X, pd.Series | pd.Index | pd.DataFrame) and not is_symbolic(table):
+            table = np.atleast_1d(to_array(name, table))
+        if table.ndim == self.input_dim == 1:
+            return pd.DataFrame(X) if isinstance(X, pd.Series | pd.Index) else table[:, None]
+        shape = static_shape(table)
+        if table.ndim != 2 or shape[1] not in (None, self.input_dim):
             raise ValueError(
                 f"{name} has shape {shape}, but this kernel takes {self.input_dim} columns: time "
                 "and, with several outputs, the output's number; a grid's axes; or a graph's node. "
                 "To pick columns, wrap it in pm.gp.cov.WarpedInput with active_dims."
             )
-        return pt.specify_shape(X, (None, self.input_dim)) if is_symbolic(X) else X
+        return pt.specify_shape(table, (None, self.input_dim)) if is_symbolic(table) else table
 
 
 def provided(result: Tensor, possible: Tensor, message: str) -> Tensor:

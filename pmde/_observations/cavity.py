@@ -1,7 +1,8 @@
 """Leave-one-out terms under Laplace's approximation.
 
-Dividing an output's marginal by its own pseudo-reading leaves the *cavity*, its Gaussian distribution given
-the other readings. The reading's true likelihood is then integrated against that.
+Dividing an output's marginal by its own pseudo-reading leaves the *cavity*, its Gaussian
+distribution given the other readings. The reading's true likelihood is then integrated against
+that.
 """
 
 from typing import NamedTuple

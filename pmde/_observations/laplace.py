@@ -1,8 +1,8 @@
 """Readings under a likelihood, with the model integrated out by Laplace's method.
 
 At the mode c, each log likelihood ℓ is replaced by its parabola: the *pseudo-reading*
-g·(f − c) − ½w·(f − c)², with g = ℓ′ and w = −ℓ″. The evidence is then Σℓ(c) plus the log integral of
-the prior times the pseudo-readings. `docs/mathematics.md` derives the gradient.
+g·(f − c) − ½w·(f − c)², with g = ℓ′ and w = −ℓ″. The evidence is then Σℓ(c) plus the log integral
+of the prior times the pseudo-readings. `docs/mathematics.md` derives the gradient.
 """
 
 from collections.abc import Callable

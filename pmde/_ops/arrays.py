@@ -19,6 +19,11 @@ def module(*arrays: Tensor) -> ModuleType:
     return pt if any(isinstance(x, Variable) for x in arrays) else np
 
 
+def static_shape(x: Variable) -> tuple[int | None, ...]:
+    """The shape of an array, or as much of a variable's as is known."""
+    return x.type.shape if isinstance(x, Variable) else x.shape
+
+
 def join(parts: Sequence[Tensor], axis: int = -1) -> Tensor:
     """Concatenate."""
     return parts[0] if len(parts) == 1 else module(*parts).concatenate(parts, axis=axis)

@@ -32,7 +32,7 @@ def _callback(op: Op, node: Apply) -> Callable[..., Arrays]:
     # Chains run in threads, which the compiled function allows and PyTensor's wrapper does not.
     compiled = pytensor.function(free, op(*inputs, return_list=True), mode="NUMBA").vm.jit_fn
 
-    def run(*arrays: jax.Array) -> tuple[np.ndarray, ...]:
+    def run(*arrays: jax.Array | np.ndarray) -> tuple[np.ndarray, ...]:
         return tuple(compiled(*(np.array(x, order="C") for x in arrays)))
 
     def call(*arrays: jax.Array) -> Arrays:

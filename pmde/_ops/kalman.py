@@ -30,9 +30,10 @@ class Likelihood(CompiledOp[Density]):
             return super().native()
         fast, general = link(self.function, self.sizes, True), link(self.function, self.sizes)
 
-        def run(*arrays: np.ndarray) -> Density:
-            result = fast(arrays)
-            return general(arrays) if result.status[0] == IMPRECISE else result
+        def run(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+            results = fast(arrays)
+            status = results[0]
+            return general(arrays) if status[0] == IMPRECISE else results
 
         return run
 

@@ -15,10 +15,10 @@ def plot_bands(
         raise ValueError(f"prob must be between 0 and 1, such as 0.89, not {prob!r}.")
     if unit is not None:
         known = curves[0]["unit"].values.tolist() if "unit" in curves[0].dims else []
-        unit = [unit] if np.ndim(unit) == 0 else list(unit)
-        if unknown := [label for label in unit if label not in known]:
+        labels = list(np.atleast_1d(np.array(unit, object)))
+        if unknown := [label for label in labels if label not in known]:
             raise ValueError(f"unit has the unknown labels {unknown}. Pick from {known[:10]}.")
-        curves = [curve.sel(unit=unit) for curve in curves]
+        curves = [curve.sel(unit=labels) for curve in curves]
     ports = [dim for dim in ("output", "input") if dim in curves[0].dims]
     pairs = list(np.ndindex(*(curves[0].sizes[dim] for dim in ports)))
     axes = panels(len(curves) * len(pairs), ax, len(pairs), sharex=True)

@@ -47,7 +47,7 @@ class Replicates(Prediction):
         show: bool,
         normals: Normals | None = None,
     ) -> Iterator[Batch]:
-        f, inputs = pt.dmatrix(), [x.type() for x in self.parameters]
+        f, inputs = pt.dmatrix(), [pt.as_tensor(x).type() for x in self.parameters]
         draw = pm.compile(
             [f, *inputs],
             self.family.draw(f.reshape(self.axes), inputs).reshape(self.targets.shape),

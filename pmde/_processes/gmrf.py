@@ -25,8 +25,8 @@ def _rightmost(operator: Expression) -> Operator | None:
     """The matrix in an operator that is applied first."""
     if isinstance(operator, Operator):
         return operator
-    parts = (operator.right, operator.left) if isinstance(operator, Sum | Product) else ()
-    parts = operator.blocks if isinstance(operator, Stack) else parts
+    parts = operator.blocks if isinstance(operator, Stack) else ()
+    parts = (operator.right, operator.left) if isinstance(operator, Sum | Product) else parts
     return next(filter(None, map(_rightmost, parts)), None)
 
 
@@ -95,10 +95,8 @@ class GMRF(pm.Continuous):
         """The distribution with no name and no model."""
         (term,) = _read(R, u, null_basis, replace(_nodes or Axis(), what="dims"))._terms
         n = term.domain.size
-        lengths = size if shape is None else shape
-        lengths = (
-            [] if lengths is None else lengths if isinstance(lengths, list | tuple) else [lengths]
-        )
+        raw = size if shape is None else shape
+        lengths = [] if raw is None else list(raw) if isinstance(raw, Sequence) else [raw]
         given = tuple(int(current("shape", length)) for length in lengths)
         if shape is not None and given[-1:] != (n,):
             raise ValueError(f"shape or dims give {given}, but must end with R's {n} columns.")

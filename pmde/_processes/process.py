@@ -175,7 +175,8 @@ class Process[C: Component]:
         check_name(name)
         call = Call(X, inputs=inputs, unit=unit, unit_dim=unit_dim, dims=dims)
         model = self._form.read(self._terms, call)[0]
-        variable, variable.tag.pmde = model.add_prior(name, reparameterize, dims)
+        variable, latent = model.add_prior(name, reparameterize, dims)
+        variable.tag.pmde = latent
         note_realisation(name, self._terms, True)
         return variable
 

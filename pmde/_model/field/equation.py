@@ -107,7 +107,7 @@ class DomainEquation:
                     "null_basis holds a column that the operator does not send to zero."
                 )
         self.d, self.pins = self.basis.shape[1], null_spaces.pins(self.basis)
-        self._scales: Tensor | float = domain._volume**0.5
+        self._scales: Tensor = np.sqrt(domain._volume)
         fault = self._runaway(learned)
         if self._is_singular(self.stencil.typical_entries(sketch) if learned else entries, sketch):
             raise ValueError(f"{_SINGULAR} {fault or self._loose_ends()}".strip())

@@ -72,7 +72,7 @@ def _resize(
 
 
 def add_values(name: str, term: DomainEquation, reparameterize: bool) -> TensorVariable:
-    """Add the variables that a sampler sees to the current model. Returns the values at the nodes."""
+    """Add the variables that a sampler sees. Returns the values at the nodes."""
     if not reparameterize:
         f = pm.modelcontext(None).register_rv(values_rv(term), f"{name}_states")
         return f if term.is_flat else term.centred(f)

@@ -141,7 +141,7 @@ class SparseSolver(NodeSolver):
             constant, loss = term.constant(bind)
             total = total + constant
             if module(loss) is np:
-                check_loss(loss)
+                check_loss(float(loss))
         return total
 
     def solve(

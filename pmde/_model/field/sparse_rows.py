@@ -11,7 +11,7 @@ from pytensor.raise_op import CheckAndRaise
 from scipy import sparse
 
 from pmde._equations.null_spaces import has_full_rank
-from pmde._inputs.arrays import current, is_symbolic, require_numbers
+from pmde._inputs.arrays import current, require_numbers
 from pmde._inputs.axes import Axis, RowAxis, names_nodes
 from pmde._inputs.frames import Frame
 from pmde._inputs.limits import MOST_DENSE_NODES, check_closed_form, check_kernel_size
@@ -30,7 +30,7 @@ from pmde._model.field.presence import Presence
 from pmde._model.field.sparse import SparseSolver, unit_rows
 from pmde._model.field.weighted import WeightedSolver
 from pmde._model.model import Call, Figure, Given, Latent, Model, Part, Request
-from pmde._ops.arrays import apply, join
+from pmde._ops.arrays import apply, join, static_shape
 from pmde._ops.custom import GMRFRV
 from pmde._plots.maps import plot_line, plot_map
 from pmde._plots.panels import Panels
@@ -134,7 +134,7 @@ class SparseRows(Model[DomainEquation]):
             )
         if pseudo:
             return WeightedSolver(terms, design, presence)
-        one_sigma = (sigma.type.shape if is_symbolic(sigma) else sigma.shape) == (1,)
+        one_sigma = static_shape(sigma) == (1,)
         if fourier.suits(terms, A, one_sigma, bool(presence.exact.any())):
             return fourier.FourierSolver(terms, design, presence)
         return SparseSolver(terms, design, presence)

@@ -85,7 +85,7 @@ def _flat_rounding(problem: Problem, unit: int, rows: np.ndarray) -> np.ndarray:
 def unit_part(
     problem: Problem, unit: int, kept: np.ndarray, index: np.ndarray, scored: bool
 ) -> Part:
-    """One unit of a problem whose first rows are the model's rows `kept`, with targets at `index`."""
+    """One unit of a problem that begins with the model's rows `kept`, with targets at `index`."""
     system, codes = problem.system, problem.rows.codes
     rows, asked, errors = np.flatnonzero(codes == unit), np.flatnonzero(codes[index] == unit), None
     if len(problem.terms) < system.shape.blocks:  # the last block holds chol

@@ -29,6 +29,7 @@ from pmde._model.time.problem import Problem
 from pmde._model.time.regularizer import regularize
 from pmde._model.time.stability import check_distinct
 from pmde._model.time.targets import Extension
+from pmde._ops.arrays import static_shape
 from pmde._ops.custom import StateSpaceRV
 from pmde._plots.panels import Panels
 from pmde._plots.series import plot_fit
@@ -69,15 +70,15 @@ class Recursion(Model[StateEquation]):
         return [problem.system.values, sets, *layout]
 
     def length(self, parameters: Parameters) -> int | Variable:
-        order = pt.as_tensor(Layout(*parameters[2:]).order)
-        return order.type.shape[0] or order.shape[0]
+        order = Layout(*parameters[2:]).order
+        return static_shape(order)[0] or order.shape[0]
 
     def solver(self, readings: Readings, pseudo: bool, live: bool) -> Solver:
         problem, present = self.problem, ~np.isnan(readings.y)
         counts = np.bincount(self.codes, present.sum(axis=1))[self.codes]
         if counts.min() < problem.system.shape.d:
             problem.check_status(UNPINNED, self.codes[counts.argmin()])
-        by_row = pt.as_tensor(readings.sigma).type.shape[0] != 1
+        by_row = static_shape(readings.sigma)[0] != 1
         return KalmanSolver(replace(problem, live=None), present, by_row)
 
     def select(self, request: Request) -> Extension:

@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pmde._ops.arrays import Tensor, module
+from pmde._ops.arrays import Tensor, module, static_shape
 from pmde._ops.kalman import Smooth, Transitions, Unfold
 from pmde._solvers.dense import Equation
 from pmde._solvers.kalman.smoother import Smoothed
@@ -98,7 +98,7 @@ class System:
         outputs, columns = np.divmod(self.slots - n * self.columns, self.columns)
         totals = [xp.zeros_like(states[..., 0])] * p
         values = self.values if xp is np else pt.as_tensor(self.values)
-        shared = (values.shape if xp is np else values.type.shape)[0] == 1
+        shared = static_shape(values)[0] == 1
         for j in np.flatnonzero((outputs >= 0) & np.isin(self.owners, blocks)):
             weight, column = values[0 if shared else codes, j], columns[j]
             if column < n:

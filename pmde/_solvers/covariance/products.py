@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Compiled, Floats, Ints, inner
+from pmde._jit import Compiled, Floats, Ints, inner, returned
 from pmde._jit.interrupts import interrupted
 
 
@@ -112,7 +112,7 @@ def gram_reverse(
         for r in range(n):
             gV[j, r] += gv[j, r]
             gC[j, r] += gw[j, r]
-    return Chain(gA, gV, gC)
+    return returned(Chain(gA, gV, gC))
 
 
 @Compiled

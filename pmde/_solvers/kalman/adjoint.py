@@ -67,7 +67,7 @@ def adjoint(
     record: Record,
     out: Density,
 ) -> None:
-    """Add one unit's gradient to `out`. That for its first row's coefficients stays in `stepper`."""
+    """Add one unit's gradient to `out`. That for the first row's set stays in `stepper`."""
     gy, gsigma, precision = out.gy, out.gsigma, out.precision
     n, p, k, c, work = shape.n, shape.p, shape.k, shape.d + 1, record.work
     A = local(shape, work, Filter.A, n, n)

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Compiled, Floats, Ints, inner
+from pmde._jit import Compiled, Floats, Ints, inner, returned
 from pmde._jit.small import add, add_product, assign, clear, local, multiply, view
 from pmde._jit.small import window as at
 from pmde._solvers.kalman.information import WORK_ROWS, Tables, Work, eliminate, level
@@ -235,9 +235,11 @@ def integrate(
         for draw in range(len(normals)):
             _path(shape, tables, own, normals[draw], paths[draw])
     if np.isfinite(total[0]) and not was_interrupted(shape, rows):
-        return out
+        return returned(out)
     total[0], paths = -np.inf, np.full(normals.shape, np.nan)
     mean, variance = np.zeros(mean.shape), np.zeros(variance.shape)
     gvalues, gmoves = np.zeros(gvalues.shape), np.zeros(gmoves.shape)
     moments, response = np.zeros(moments.shape), np.zeros(response.shape)
-    return Integral(total, parts, mean, variance, moments, paths, gvalues, gmoves, response)
+    return returned(
+        Integral(total, parts, mean, variance, moments, paths, gvalues, gmoves, response)
+    )

@@ -1,7 +1,8 @@
 """Letting Ctrl-C stop a general build, whose calls can take minutes.
 
-A long loop asks `is_interrupted` at each turn, and leaves if so. The entry point asks `was_interrupted`
-at the end and reports a failure, so that no part of a result is ever taken for the whole.
+A long loop asks `is_interrupted` at each turn, and leaves if so. The entry point asks
+`was_interrupted` at the end and reports a failure, so that no part of a result is ever taken for
+the whole.
 """
 
 from pmde._jit import inline, inner, only_if

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Compiled, Floats, Ints, inner
+from pmde._jit import Compiled, Floats, Ints, inner, returned
 from pmde._solvers.kalman.system import LONGEST_STEP, STEP, Shape, check_stored
 
 
@@ -76,7 +76,7 @@ def measure_steps(
         check_stored(shape, end - first)
         if end > first:
             _even_out(times, order[first:end], steps[first:end])
-    return Spacing(bounds, steps, leads)
+    return returned(Spacing(bounds, steps, leads))
 
 
 @Compiled

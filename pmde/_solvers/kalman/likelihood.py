@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
-from pmde._jit import Compiled, Ints, allocating, only_if
+from pmde._jit import Compiled, Ints, allocating, only_if, returned
 from pmde._solvers.kalman.adjoint import adjoint
 from pmde._solvers.kalman.covariance_filter import covariance_filter
 from pmde._solvers.kalman.evidence import evidence
@@ -115,8 +115,15 @@ def likelihood(
     if status[0] == OK and not finite:
         status[0] = OVERFLOW
     if status[0] == OK:
-        return out
+        return returned(out)
     total[0] = -np.inf
-    return Density(
-        status, total, np.zeros(values.shape), np.zeros(y.shape), np.zeros(sigma.shape), precision
+    return returned(
+        Density(
+            status,
+            total,
+            np.zeros(values.shape),
+            np.zeros(y.shape),
+            np.zeros(sigma.shape),
+            precision,
+        )
     )

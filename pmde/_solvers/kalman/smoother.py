@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Compiled, Floats, Ints, inner
+from pmde._jit import Compiled, Floats, Ints, inner, returned
 from pmde._jit.small import add_product, assign, clear, local, multiply, view
 from pmde._jit.small import window as at
 from pmde._solvers.kalman.evidence import evidence
@@ -143,4 +143,4 @@ def smooth(
         report[0] = INTERRUPTED
     if report[0] != OK:
         paths = np.full(normals.shape, np.nan)
-    return Smoothed(report, gap, densities, ahead, moments, paths)
+    return returned(Smoothed(report, gap, densities, ahead, moments, paths))

@@ -182,7 +182,7 @@ def fastest_rate(shape: Shape, theta: np.ndarray, lo: int, w: int, work: np.ndar
 
 @apart
 def load(shape: Shape, system: Coefficients, stepper: Stepper, index: int) -> None:
-    """Take up a set of coefficients, and compute every block's series. StateEquation j has power j + 1."""
+    """Take up a set of coefficients, and compute every block's series. Term j has power j + 1."""
     unpack(system, index, stepper.theta)
     n, k, theta = shape.n, shape.k, stepper.theta
     for b in range(shape.blocks):

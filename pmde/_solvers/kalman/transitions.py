@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Compiled, Floats, Ints, allocating, inner
+from pmde._jit import Compiled, Floats, Ints, allocating, inner, returned
 from pmde._jit.small import add, add_product, assign, clear, multiply, view
 from pmde._jit.small import window as at
 from pmde._solvers.kalman.interrupts import is_interrupted, was_interrupted
@@ -180,7 +180,7 @@ def transitions(shape: Shape, system: Coefficients, layout: Layout) -> Moves:
         report[0], report[1] = _forward(shape, system, stepper, layout, unit, work, moves), unit
     if was_interrupted(shape, rows):
         report[0] = INTERRUPTED
-    return Moves(report, moves if report[0] == OK else np.zeros(moves.shape))
+    return returned(Moves(report, moves if report[0] == OK else np.zeros(moves.shape)))
 
 
 @Compiled

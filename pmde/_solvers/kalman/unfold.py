@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Compiled, Floats, Ints
+from pmde._jit import Compiled, Floats, Ints, returned
 from pmde._solvers.kalman.system import Shape
 
 
@@ -61,4 +61,4 @@ def unfold_reverse(
                 if position > 0:
                     gmoves[row, start + j] = g * x[before, j]
                     carried[before, j] += g * moves[row, start + j]
-    return Gradients(gmoves, gz)
+    return returned(Gradients(gmoves, gz))

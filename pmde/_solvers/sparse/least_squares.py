@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Compiled, Floats, allocating, inner
+from pmde._jit import Compiled, Floats, allocating, inner, returned
 from pmde._jit.interrupts import interrupted
 from pmde._solvers.sparse import banded, blas, supernodal
 from pmde._solvers.sparse.symbolic import PANEL, STACK, Plan, Size
@@ -223,4 +223,4 @@ def least_squares(size: Size, plan: Plan, problem: Problem) -> Solution:
         report[:] = np.inf
         x[:], e[:], alpha[:], TZ[:], diagonal[:] = 0.0, 0.0, 0.0, 0.0, 0.0
         draws[:] = np.nan
-    return Solution(report, x, e, alpha, TZ, diagonal, draws)
+    return returned(Solution(report, x, e, alpha, TZ, diagonal, draws))

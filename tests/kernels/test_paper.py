@@ -12,7 +12,7 @@ from sklearn.kernel_ridge import KernelRidge
 from pmde import Field, Grid, gradient, hessian, kernels, validate
 from pmde.sklearn import ProcessKernel
 
-SCRIPT = str(Path(__file__).parent.parent / "examples" / "paper.py")
+SCRIPT = str(Path(__file__).parents[2] / "examples" / "paper.py")
 paper = SimpleNamespace(**runpy.run_path(SCRIPT))
 
 

@@ -213,7 +213,7 @@ def test_a_folder_from_another_run_is_refused_untouched(model, tmp_path, started
 
 
 def test_a_folder_in_the_first_format_resumes(tmp_path, started):
-    folder = shutil.copytree(Path(__file__).parent / "stored" / "series-1", tmp_path / "copy")
+    folder = shutil.copytree(Path(__file__).parents[1] / "stored" / "series-1", tmp_path / "copy")
     series = {("a", 1): {"t": [0, 1, 3], "reading": [0.5, np.nan, -1]}}
     fits = pmde.fit_many(series, decay(), folder=folder, draws=20, chains=2)
     assert fits["a", 1]["posterior/push"].mean() == pytest.approx(1.191408, abs=1e-6)

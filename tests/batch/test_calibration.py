@@ -148,7 +148,7 @@ def test_many_quantities_raise_no_false_alarm_and_hide_no_fault():
 
 
 def test_a_folder_in_the_first_format_opens():
-    result = pmde.Calibration.load(Path(__file__).parent / "stored" / "calibration-1")
+    result = pmde.Calibration.load(Path(__file__).parents[1] / "stored" / "calibration-1")
     assert list(result.ranks) == ["rate", "push", "log p(y)"]
     np.testing.assert_allclose(result.ranks.loc[2], [0.632425, 0.447738, 0.748543], atol=1e-6)
     assert list(result.fits) == [2] and list(result.fits.failures) == [0, 1]
