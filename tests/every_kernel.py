@@ -89,6 +89,23 @@ def exact_readings():
     assert_close(density, dense_fit(process, t, np.sin(t), 0.0)[0])
 
 
+def long_gaps():
+    """The gradient on square roots, and the information filter's refinement."""
+    t, point = np.append(T[:4], 1e4 + T[:4]), as_point(a=1.3)
+    found = []
+    for errors in [{"sigma": 0.3}, {"likelihood": lambda f: pm.Normal.dist(f, 0.3)}]:
+        with pm.Model() as model:
+            ODE(D**2, pm.Flat("a")).observe("y", t, np.sin(t), **errors)
+        found.append(np.hstack((function := value_and_gradient(model))(point)))
+        assert_gradient(function, point)
+    assert_close(*found)
+
+
+def many_states():
+    A = np.eye(17, k=1) - 2 * np.eye(17)
+    assert_matches_dense(SDE(A, 1, C=np.ones(17)), T[:2], np.sin(T[:2]), 0.3)
+
+
 def inputs():
     u, A, B = np.cos(3 * T), np.array([[0, 1], [-2, -1.3]]), np.array([[0], [2.0]])
     mean = driven_mean(A, B, T, u[:, None], "linear", np.linalg.solve(-A, B @ u[:1]))[:, :1]
@@ -269,6 +286,8 @@ CASES = [
     gradient,
     long_records,
     flat_directions,
+    long_gaps,
+    many_states,
     inputs,
     by_row_density,
     exact_readings,

@@ -107,7 +107,7 @@ def at_start(variable):
 
 def ask_posterior(posterior, pool, idata, absent):
     """The result of every method, but for those that are `absent` for this kind of fit."""
-    pool = {**pool, "idata": idata, "random_seed": 0, "name": "new"}
+    pool = {**pool, "idata": idata, "random_seed": 0, "name": "ahead"}
     results = {}
     for name in sorted(methods(posterior) - absent):
         found = call(getattr(posterior, name), pool)
