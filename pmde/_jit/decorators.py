@@ -68,7 +68,7 @@ def only_if(*, fixed: bool, otherwise: object = None) -> Callable[[Dispatcher], 
     return decorate
 
 
-@inline
+@allocating
 def returned[R: tuple](record: R) -> R:
     """A record as an entry point must return it; `Compiled` gives it its names back.
 
