@@ -8,12 +8,14 @@ from pmde._diagnostics.dynamics import Dynamics
 from pmde._diagnostics.validation import validate
 from pmde._domains.graph import Graph
 from pmde._domains.grid import Grid
-from pmde._equations.operators import D, Operator, gradient, hessian, laplacian
+from pmde._equations.operators import D, L, Operator, gradient, hessian, laplacian
+from pmde._inputs.doses import Doses
+from pmde._inputs.varying import Varying
 from pmde._model.time.equation import Start
 from pmde._posterior.posterior import Posterior
 from pmde._processes.field import Field
 from pmde._processes.gmrf import GMRF
-from pmde._processes.linear import ODE, SDE, StateSpace
+from pmde._processes.linear import ODE, SDE, DifferenceEquation, StateSpace
 
 __all__ = [
     "GMRF",
@@ -21,14 +23,18 @@ __all__ = [
     "SDE",
     "Calibration",
     "D",
+    "DifferenceEquation",
+    "Doses",
     "Dynamics",
     "Field",
     "Graph",
     "Grid",
+    "L",
     "Operator",
     "Posterior",
     "Start",
     "StateSpace",
+    "Varying",
     "calibrate",
     "fit_many",
     "gradient",

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from pmde._solvers.kalman.integral import integrate
 from pmde._solvers.kalman.likelihood import likelihood
+from pmde._solvers.kalman.response import respond
 from pmde._solvers.kalman.smoother import smooth
 from pmde._solvers.kalman.system import Shape
 from pmde._solvers.kalman.transitions import transitions, transitions_reverse
@@ -47,7 +48,7 @@ def _share_the_compiling(worker_id):
     """From empty caches, both workers would otherwise compile every solver."""
     chain, size = Shape(*[1] * 8), Size(1, 1)
     shares = {
-        "gw0": {likelihood: chain, transitions: chain, transitions_reverse: chain},
+        "gw0": {likelihood: chain, transitions: chain, transitions_reverse: chain, respond: chain},
         "gw1": {smooth: chain, least_squares: size, integrate: chain},
     }
     for kernel, sizes in shares.get(worker_id, {}).items():

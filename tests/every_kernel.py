@@ -5,6 +5,7 @@
 
 import gc
 from dataclasses import replace
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -16,6 +17,7 @@ from oracle import (
     assert_draws_follow,
     assert_gradient,
     assert_matches_dense,
+    closed_form,
     dense_fit,
     driven_mean,
     free,
@@ -25,7 +27,7 @@ from oracle import (
 )
 from scipy import linalg, sparse, stats
 
-from pmde import ODE, SDE, D, Field, Grid, StateSpace, laplacian
+from pmde import ODE, SDE, D, Doses, Field, Grid, StateSpace, Varying, laplacian
 from pmde._model.time import many_paths
 from pmde._ops.kalman import Likelihood
 from pmde._ops.sparse import hartley, least_squares
@@ -131,7 +133,8 @@ def by_row(kind, sigma=0.3):
     model = process.condition(t, y, sigma, inputs=u, unit=unit)._model
     system = model.problem.system
     values = system.values * rng.uniform(0.7, 1.3, (12, len(system.slots)))
-    system = replace(system, shape=system.shape._replace(varying=1), values=values)
+    slots = system.slots + system.slots // system.columns  # sets by row have one more column
+    system = replace(system, shape=system.shape._replace(varying=1), values=values, slots=slots)
     model.problem = replace(model.problem, system=system)
 
     # Each state is a matrix times 1, two flat directions for each unit, and two normals a row.
@@ -176,6 +179,36 @@ def by_row_density(kind="diffuse", sigma=0.3):
     step = 1e-5 * system.values * np.random.default_rng(0).normal(size=system.values.shape)
     up, down = (run(system.values + h).total[0] for h in (step, -step))
     assert_close((run(system.values).gvalues * step).sum(), (up - down) / 2, 1e-6)
+
+
+def doses():
+    """Every kind of event and its gradient, with coefficients by row and with none."""
+    t, given = T[:5], {"interval": 0.7, "repeats": [0, 1, 0], "steady_state": [1, 0, 2]}
+
+    def build(a, weight, method):
+        doses = Doses(
+            [0.1, 0.3, t[2]], a, duration=[a, 0, 0], lag=a * np.array([0.1, 0, 1]), **given
+        )
+        process = ODE(D + a * weight, 0, forcing=1, hold="linear", delay=a / 4)
+        options = {
+            "doses": doses,
+            "inputs": np.cos(t),
+            "average": 0.2 * isinstance(weight, Varying),
+        }
+        return getattr(process, method)(
+            *["y"] * (method == "observe"), t, np.sin(t), 0.3, **options
+        )
+
+    for weight in (1, Varying(lambda rows: 1 + rows.time)):
+        expected = closed_form(build(1.3, weight, "condition")).log_density()
+        assert_density(partial(build, weight=weight, method="observe"), expected, {"a": 1.3})
+
+
+def filtered():
+    process = ODE(D**2, 1)
+    found = process.condition(T, np.sin(T), 0.3).predict(filtered=True)["mean"]
+    assert np.isnan(found[0])
+    assert_close(found[4], dense_fit(process, T[:5], np.sin(T[:5]), 0.3)[1][4])
 
 
 def exact_paths():
@@ -290,6 +323,8 @@ CASES = [
     many_states,
     inputs,
     by_row_density,
+    doses,
+    filtered,
     exact_readings,
     exact_paths,
     many_draws,

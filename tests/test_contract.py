@@ -7,7 +7,23 @@ import pytest
 from oracle import as_point, assert_close, assert_gradient, closed_form, value_and_gradient
 from scipy import sparse
 
-from pmde import ODE, SDE, D, Field, Graph, Grid, Start, StateSpace, gradient, laplacian
+from pmde import (
+    ODE,
+    SDE,
+    D,
+    DifferenceEquation,
+    Doses,
+    Field,
+    Graph,
+    Grid,
+    L,
+    Start,
+    StateSpace,
+    Varying,
+    gradient,
+    kernels,
+    laplacian,
+)
 from pmde._domains.domain import Domain
 from pmde._inputs.axes import Axis
 from pmde._inputs.draws import Draws
@@ -35,6 +51,8 @@ rng = np.random.default_rng(0)
 T, LATER = np.array([3, 0, 1, 1, 4, 7, 9, 8.0]), {"at": [2, 1, 12]}
 UNITS = {"unit": list("abababab")}, {"at": [5, 12], "unit": "b"}
 DRIVEN = {"inputs": np.cos(T)}, {"at": [0.5, 11], "inputs": [0, 2]}
+DOSED = {"doses": Doses([-1, 3], 2, duration=[0, 1])}, LATER | {"doses": Doses(10, 1)}
+CLOCK = Varying(lambda rows: 1 + rows.time / 5)
 LINE, PLANE = Grid({"x": np.arange(10.0)}), Grid({"x": np.arange(4.0), "y": np.arange(3.0)})
 RING, SMALL = (Grid({"x": np.arange(n)}, "periodic") for n in (70, 8))
 CYCLE = Graph.from_edges(range(10), np.roll(range(10), 1), rng.uniform(1, 2, 10))
@@ -51,6 +69,11 @@ CASES = {
     "StateSpace": ("Kalman", lambda a: StateSpace(a, 1, start=Start(a, 2, -2)), T, {}, LATER),
     "inputs": ("Kalman", lambda a: ODE(D + a, 1, forcing=a, hold="linear"), T, *DRIVEN),
     "units": ("Kalman", lambda a: ODE(D, a) + ODE(D + a, 1), T, *UNITS),
+    "lags": ("Kalman", lambda a: DifferenceEquation((1 - L) * (2 - a * L), a), T, {}, LATER),
+    "mixed": ("Kalman", lambda a: kernels.seasonal(3, a) + a * ODE(D, 1), T, {}, LATER),
+    "by row": ("Kalman", lambda a: ODE(D + a * CLOCK, CLOCK, mean=CLOCK), T, {}, LATER),
+    "doses": ("Kalman", lambda a: ODE(D + a, 1), T, *DOSED),
+    "windows": ("Kalman", lambda a: ODE(D + a, 1), T, {"average": 1.5}, LATER | {"average": 1}),
     "banded": ("Sparse", lambda a: Field(a - laplacian, LINE, forcing=a), T, {}, {"at": [0.3]}),
     "supernodal": ("Sparse", lambda a: Field(a - laplacian, PLANE, mean=a), POINTS, {}, {}),
     "flat": ("Sparse", lambda a: Field(gradient, PLANE, a), POINTS, {}, {}),
@@ -94,6 +117,7 @@ def fit(name, **errors):
 
 def assert_same_answers(name, posterior, factor, dense):
     targets = posterior._model.select(Request(**CASES[name][4], all_rows=True))
+    targets = targets.at(next(Draws(POINT).evaluate(targets.parameters, targets.frame.units)))
     for found, expected in zip(factor.moments(targets), dense.moments(targets), strict=True):
         assert_close(found, expected)
     for found, expected in zip(*(distribution(x, targets) for x in (factor, dense)), strict=True):

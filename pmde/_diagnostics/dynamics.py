@@ -1,6 +1,7 @@
 """The poles and responses of an equation, for each posterior draw."""
 
 from collections.abc import Hashable
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,10 +11,13 @@ import xarray as xr
 from scipy import linalg
 
 from pmde._diagnostics import roots
+from pmde._diagnostics.transients import respond
 from pmde._inputs.arrays import to_floats
 from pmde._inputs.draws import Draws
 from pmde._inputs.types import Data, Idata
 from pmde._model.time.binding import bind_alone
+from pmde._model.time.blocks import pack
+from pmde._model.time.plan import shared_hold
 from pmde._model.time.recursion import Recursion
 from pmde._plots.panels import Panels
 from pmde._plots.responses import plot_bands
@@ -66,27 +70,61 @@ class Dynamics:
     ) -> None:
         draws, inputs, outputs = Draws(idata), None, None
         if isinstance(source, Posterior) and isinstance(model := source._model, Recursion):
-            observations, rows, outputs = source._observations, model.problem.rows, model.outputs
-            system = model.problem.system.at(observations.split(observations.parameters)[1][0])
-            units, inputs, count = rows.units, rows.input_names, len(model.terms)
+            terms, rows, outputs = model.problem.plan.terms, model.problem.rows, model.outputs
+            units, inputs = rows.units, rows.input_names
         elif isinstance(source, Process) and source._domain is None:
-            system, units = bind_alone(source._terms, unit_dim, draws.dim_labels())
-            count = len(source._terms)
+            terms, units = bind_alone(source._terms, unit_dim, draws.dim_labels())
         else:
             raise TypeError(
                 f"source is a {type(source).__name__}. Pass a process in time or its Posterior."
             )
-        values = np.array([v for (v,) in draws.evaluate([system.values], units)])
-        self._lead = dict(draws.coords)
-        if values.shape[1] > 1:
+        blocks = [term.block(units.bind) for term in terms]
+        if (system := pack(blocks, shared_hold(terms))).shape.mixed:
+            raise ValueError(
+                "source mixes continuous and discrete terms, whose poles differ in kind. Pass each "
+                "term on its own."
+            )
+        k, delays = system.shape.k, [term.delays(units.bind) for term in terms]
+        tensors = [system.values, *(x for own in delays for x in own)]
+        tensors = source._observations.frozen(tensors) if isinstance(source, Posterior) else tensors
+        values, *found = map(np.array, zip(*draws.evaluate(tensors, units), strict=True))
+        size, self._lead = (
+            (len(values), max(x.shape[1] for x in (values, *found))),
+            dict(draws.coords),
+        )
+        if size[1] > 1:
             self._lead["unit"] = np.asarray(units.labels)
-        system = system.at(values.reshape(-1, values.shape[-1]))
-        self._terms = [system.equation(b, slice(None)) for b in range(count)]
+        values = np.broadcast_to(values, (*size, values.shape[-1]))
+        system, rest = system.at(values.reshape(-1, values.shape[-1])), iter(found)
+        self._terms = [system.equation(b, slice(None)) for b in system.every]
+        #: For each term, (draws and units, inputs).
+        self._delays = [np.zeros((len(system.values), k)) for _ in terms]
+        for table, own in zip(self._delays, delays, strict=True):
+            for j in range(len(own)):
+                table[:, j] = np.broadcast_to(next(rest), size).ravel()
+        self._sources = [max(e.columns.max() + 1 for e in block.parts["G"]) for block in blocks]
         self._discrete = self._terms[0].discrete
         self._ports = {
             "output": np.asarray(pd.RangeIndex(system.shape.p) if outputs is None else outputs),
-            "input": np.asarray(pd.RangeIndex(system.shape.k) if inputs is None else inputs),
+            "input": np.asarray(pd.RangeIndex(k) if inputs is None else inputs),
         }
+
+    @property
+    def noise(self) -> "Dynamics":
+        """The same equation with its noise in place of its inputs.
+
+        There is an input for each column of each term's `noise`, and a unit of it is a shock of one
+        standard deviation.
+        """
+        other, count = copy(self), sum(self._sources)
+        other._terms, other._ports = [], self._ports | {"input": np.arange(count)}
+        for term, end, own in zip(
+            self._terms, np.cumsum(self._sources), self._sources, strict=True
+        ):
+            B = term.G[..., :own] @ np.eye(own, count, end - own)
+            other._terms.append(replace(term, B=B, D=np.zeros((*term.D.shape[:2], count))))
+        other._delays = [np.zeros((len(x), count)) for x in self._delays]
+        return other
 
     def _label(self, name: str, array: np.ndarray, **axes: np.ndarray | range) -> xr.DataArray:
         coords = {**self._lead, **axes}
@@ -97,7 +135,10 @@ class Dynamics:
     def _driven(self) -> list[Equation]:
         """The terms that inputs reach. One that only has D keeps no states."""
         if not len(self._ports["input"]):
-            raise ValueError("The process has no inputs to respond to. Give it forcing, B or D.")
+            raise ValueError(
+                "The process has no inputs to respond to. Give it forcing, B or D; for its "
+                "responses to the noise, use Dynamics(...).noise."
+            )
         return [
             t if t.B.any() else replace(t, F=t.F[:, :0, :0], B=t.B[:, :0], C=t.C[:, :, :0])
             for t in self._terms
@@ -162,36 +203,17 @@ class Dynamics:
             decay = np.median(-np.hstack([self._rates(term.F)[1].real for term in terms]), axis=0)
             slowest = self._scales()[0]
             end = 6 / np.clip(decay.min(initial=slowest), slowest / 20, None)
-            t = np.linspace(0, end, 201)
+            t = np.linspace(0, end + np.median(np.max(self._delays, axis=(0, 2))), 201)
             t = np.unique(np.ceil(t)) if self._discrete else t
         t = _grid("t", t)
         if self._discrete and (t % 1).any():
             raise ValueError("t falls between steps, but a StateSpace counts them. Give integers.")
         grid, back = np.unique(t, return_inverse=True)
-        total = np.zeros(())
-        for term in terms:
-            # The input joins the state, as a constant or as a pulse that has just passed.
-            batch, n, k = term.B.shape
-            joint, state = np.zeros((batch, n + k, n + k)), np.zeros((batch, n + k, k))
-            joint[:, :n, :n] = term.F
-            if held:
-                joint[:, :n, n:], state[:, n:] = term.B, np.eye(k)
-                joint[:, n:, n:] = np.eye(k) * self._discrete
-            if self._discrete or not held:
-                state[:, :n] = term.B
-            outputs, length = [], np.nan
-            for time, h in zip(grid, np.diff(grid, prepend=0), strict=True):
-                if not abs(h - length) <= 1e-13 * h:
-                    length = h
-                    move = (
-                        np.linalg.matrix_power(joint, int(h))
-                        if self._discrete
-                        else linalg.expm(joint * h)
-                    )
-                state = move @ state
-                direct = held or (self._discrete and time == 0)
-                outputs.append(term.C @ state[:, :n] + direct * term.D)
-            total = total + np.stack(outputs, axis=1)[:, back]
+        total = np.zeros((len(terms[0].F), len(t), *terms[0].D.shape[1:]))
+        for term, delays in zip(terms, self._delays, strict=True):
+            for own in np.arange(delays.shape[1]).reshape((-1, 1) if delays.any() else (1, -1)):
+                part = replace(term, B=term.B[..., own], D=term.D[..., own])
+                total[..., own] += respond(part, grid[:, None] - delays[:, own[0]], held)[:, back]
         return self._label(name, total, time=t, **self._ports)
 
     def step_response(self, t: Data | None = None) -> xr.DataArray:
@@ -199,7 +221,12 @@ class Dynamics:
         return self._response("step_response", t, held=True)
 
     def impulse_response(self, t: Data | None = None) -> xr.DataArray:
-        """The output after a unit impulse at time 0. In continuous time, D's spike is left out."""
+        """The output after a unit impulse at time 0. In continuous time, D's spike is left out.
+
+        With no inputs, this is the response to the `noise`.
+        """
+        if not len(self._ports["input"]):
+            return self.noise.impulse_response(t)
         return self._response("impulse_response", t, held=False)
 
     def _frequencies(self, omega: Data | None, terms: list[Equation]) -> np.ndarray:
@@ -223,11 +250,19 @@ class Dynamics:
         terms = self._driven()
         omega = self._frequencies(omega, terms)
         H = np.stack([sum(self._resolve(t, w, t.B) + t.D for t in terms) for w in omega], axis=1)
+        delay, *others = [
+            x for x, t in zip(self._delays, terms, strict=True) if t.B.any() or t.D.any()
+        ] or self._delays
+        if any((x != delay).any() for x in others):
+            raise ValueError("The terms differ in their delay. Pass each term on its own.")
         poles = np.hstack([self._rates(term.F)[0] for term in terms])
         phase = np.empty(H.shape)
         for i in range(len(H)):
             phase[i] = roots.phase(H[i], omega, self._joined(terms, i), poles[i], self._discrete)
-        variables = {"magnitude": np.abs(H), "phase": phase}
+        variables = {
+            "magnitude": np.abs(H),
+            "phase": phase - omega[:, None, None] * delay[:, None, None],
+        }
         axes = {"omega": omega, **self._ports}
         return xr.Dataset({n: self._label(n, x, **axes) for n, x in variables.items()})
 
@@ -272,6 +307,10 @@ class Dynamics:
         return plot_bands([response.magnitude, phase], "omega", prob, unit, ax)
 
     def _matrices(self, chain: int, draw: int, unit: Hashable) -> tuple[np.ndarray, ...]:
+        if np.any(self._delays):
+            raise ValueError(
+                "The process has a delay, which A, B, C and D cannot hold. Leave it out."
+            )
         positions = self._label("", np.arange(len(self._terms[0].F)))
         for dim, label in {"chain": chain, "draw": draw, "unit": unit}.items():
             if dim in self._lead:

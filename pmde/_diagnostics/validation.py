@@ -11,6 +11,7 @@ from scipy import special
 
 from pmde._inputs.arrays import to_floats
 from pmde._inputs.axes import find
+from pmde._inputs.doses import Doses
 from pmde._inputs.draws import Draws
 from pmde._inputs.messages import warn
 from pmde._inputs.progress import progress
@@ -161,6 +162,9 @@ def validate(
     at: Matrix | None = None,
     inputs: Data | None = None,
     unit: Data | None = None,
+    doses: Doses | None = None,
+    covariates: Data | None = None,
+    average: Data = 0,
     draws: int = 3,
     tolerance: float = 1e-6,
     progressbar: bool = True,
@@ -174,7 +178,7 @@ def validate(
     ----------
     posterior
         From `observe` or `condition`, with `sigma` or `chol`.
-    idata, at, inputs, unit
+    idata, at, inputs, unit, doses, covariates, average
         As for `Posterior.predict`.
     paths
         Sampled trajectories of the output at `at`, leading with chain and draw, or their name in
@@ -209,12 +213,16 @@ def validate(
     if not isinstance(draws, Integral) or draws < 1 or not tolerance > 0:
         raise ValueError("draws must be a whole number from 1 up, and tolerance positive.")
     source, paths = Draws(idata), _find_paths(paths, idata)
-    query = ask(observations, Request(at, inputs=inputs, unit=unit))
+    query = ask(
+        observations,
+        Request(at, inputs=inputs, unit=unit, doses=doses, covariates=covariates, average=average),
+    )
     checked = _spread(source.size, draws)
     index = checked if paths is None else np.union1d(checked, _spread(source.size, MIXED_DRAWS))
     solved, rows, answers = dense_factors(observations, source, index), [], []
+    own = source.evaluate(query.targets.parameters, query.targets.frame.units, index, show=False)
     for i, factor in zip(progress(list(index), "Validating", progressbar), solved, strict=True):
-        answers.append(answer := factor.answer(query.targets))
+        answers.append(answer := factor.answer(query.targets.at(next(own))))
         if i not in checked:
             continue
         one = source.one(i)

@@ -1,40 +1,39 @@
 """The algebra of linear operators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cache, wraps
+from functools import cache
+from itertools import groupby
 from numbers import Integral
 
-import xarray as xr
-from pytensor.xtensor.type import XTensorVariable
 from scipy import sparse
 
 from pmde._inputs.arrays import is_symbolic, read_matrix
 from pmde._inputs.axes import Axis, node_order
 from pmde._inputs.limits import MOST_ORDER, check_size
-from pmde._inputs.types import Data, Matrix, Tensor
-from pmde._inputs.values import Value, axes_of, read_value
+from pmde._inputs.operands import Operand
+from pmde._inputs.text import infix
+from pmde._inputs.types import Data, Matrix
+from pmde._inputs.values import Value, axes_of
+from pmde._inputs.varying import Varying, VaryingValue, read_coefficient, text_of
+from pmde._solvers.kalman.system import MOST_STATES
 
 
-class Expression:
+class Expression(Operand):
     """A linear operator, built from `D` and coefficients with ``+ - * / **``.
 
     It is kept as written. What its symbols and coefficients stand for is settled by the process
     that receives it.
     """
 
-    # Make NumPy and pandas hand `array * D` over, rather than multiply entry by entry.
-    __array_ufunc__ = None
-    __pandas_priority__ = 5000
-
     #: The most operators other than coefficients in any one of its products.
     _order = 1
 
-    def __add__(self, other: "Expression | Data") -> "Expression":
+    def __add__(self, other: "Term") -> "Expression":
         return Sum(self, as_operator(other))
 
-    def __radd__(self, other: "Expression | Data") -> "Expression":
+    def __radd__(self, other: "Term") -> "Expression":
         return Sum(as_operator(other), self)
 
     def __neg__(self) -> "Expression":
@@ -43,26 +42,27 @@ class Expression:
     def __pos__(self) -> "Expression":
         return self
 
-    def __sub__(self, other: "Expression | Data") -> "Expression":
+    def __sub__(self, other: "Term") -> "Expression":
         return self + -as_operator(other)
 
-    def __rsub__(self, other: "Expression | Data") -> "Expression":
+    def __rsub__(self, other: "Term") -> "Expression":
         return as_operator(other) + -self
 
-    def __mul__(self, other: "Expression | Data") -> "Expression":
+    def __mul__(self, other: "Term") -> "Expression":
         return Product(self, as_operator(other))
 
-    def __rmul__(self, other: "Expression | Data") -> "Expression":
+    def __rmul__(self, other: "Term") -> "Expression":
         return Product(as_operator(other), self)
 
-    def __truediv__(self, other: "Expression | Data") -> "Expression":
+    def __truediv__(self, other: "Term") -> "Expression":
         divisor = as_operator(other)
         if not isinstance(divisor, Coefficient):
             raise TypeError(
                 "An operator cannot be divided by an operator. For a ratio, pass the numerator "
                 "as output= to ODE."
             )
-        value = divisor.value
+        if isinstance(value := divisor.value, VaryingValue):
+            return self * (1 / value.varying)
         if not is_symbolic(value.data) and (value.data == 0).any():
             raise ZeroDivisionError("An operator is divided by zero. Check the divisor.")
         return self * Coefficient(replace(value, data=1 / value.data))
@@ -74,6 +74,9 @@ class Expression:
                 f"An operator's power must be a whole number from 0 up, not {power!r}. Fractional "
                 "and random orders have no sparse precision; compare whole orders instead."
             )
+        if isinstance(self, Lag):
+            check_size("The operator", self.steps * power, "lags", MOST_STATES, "Use fewer.")
+            return Lag(self.steps * int(power))
         _check_order(int(power) * max(self._order, 1))
         if power <= 1:
             return self if power else as_operator(1)
@@ -81,22 +84,11 @@ class Expression:
         return half * half * self if power % 2 else half * half
 
 
+type Term = Expression | Data | Varying
+
+
 def _check_order(order: int) -> None:
     check_size("The operator", order, "orders", MOST_ORDER, "Lower its powers.")
-
-
-def _giving_way(method: Callable[..., object]) -> Callable[..., object]:
-    @wraps(method)
-    def operation(self: object, other: object) -> object:
-        return NotImplemented if isinstance(other, Expression) else method(self, other)
-
-    return operation
-
-
-# xarray and `pymc.dims` have no such setting: on the left, they would take an operator for data.
-for _kind in (xr.DataArray, xr.Variable, XTensorVariable):
-    for _name in ("__add__", "__sub__", "__mul__"):
-        setattr(_kind, _name, _giving_way(getattr(_kind, _name)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,6 +122,16 @@ class Derivative(Expression):
 
     def __repr__(self) -> str:
         return "D" + f"[{self.axis!r}]" * bool(self.axis) + f".{self.scheme}" * bool(self.scheme)
+
+
+@dataclass(frozen=True, repr=False)
+class Lag(Expression):
+    """The shift back by some steps of discrete time."""
+
+    steps: int = 1
+
+    def __repr__(self) -> str:
+        return "L" if self.steps == 1 else f"L**{self.steps}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -185,8 +187,7 @@ class Coefficient(Expression):
     _order = 0
 
     def __repr__(self) -> str:
-        data = self.value.data
-        return str(data) if is_symbolic(data) or self.value.ndim else f"{float(data):g}"
+        return text_of(self.value)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,7 +201,7 @@ class Sum(Expression):
         object.__setattr__(self, "_order", max(self.left._order, self.right._order))
 
     def __repr__(self) -> str:
-        return f"({self.left!r} + {self.right!r})"
+        return infix("+", [repr(self.left), repr(self.right)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -215,11 +216,21 @@ class Product(Expression):
         _check_order(self._order)
 
     def __repr__(self) -> str:
-        return f"{self.left!r} * {self.right!r}"
+        runs = [(text, len(list(run))) for text, run in groupby(map(repr, factors(self)))]
+        return infix("*", [infix("**", [x, str(n)]) if n > 1 else x for x, n in runs])
+
+
+def factors(operator: Expression) -> list[Expression]:
+    """The factors of a product, from the left."""
+    if isinstance(operator, Product):
+        return [*factors(operator.left), *factors(operator.right)]
+    return [operator]
 
 
 #: The derivative in time, or with an axis's name, as in ``D["x"]``, along a grid.
 D = Derivative()
+#: The lag, for a `DifferenceEquation`: (L f)ₜ = fₜ₋₁.
+L = Lag()
 #: Negative semi-definite, on a grid and on a graph.
 laplacian = Named("laplacian")
 #: Stacked forward differences, with gradientᵀgradient = −laplacian.
@@ -229,14 +240,14 @@ hessian = Named("hessian")
 
 
 def as_operator(
-    x: Expression | Matrix | Value, name: str = "A coefficient of the operator"
+    x: Expression | Matrix | Varying | Value, name: str = "A coefficient of the operator"
 ) -> Expression:
     """Read a coefficient c as the operator c·I, and a list that holds operators as a stack."""
     if isinstance(x, list | tuple) and any(isinstance(block, Expression) for block in x):
         return Stack(tuple(as_operator(block, name) for block in x))
     if sparse.issparse(x):
         return Operator(x)
-    return x if isinstance(x, Expression) else Coefficient(read_value(name, x))
+    return x if isinstance(x, Expression) else Coefficient(read_coefficient(name, x))
 
 
 def over_nodes(operator: Expression, axes: Sequence[Axis]) -> Expression:
@@ -246,6 +257,8 @@ def over_nodes(operator: Expression, axes: Sequence[Axis]) -> Expression:
     def arranged(part: Expression) -> Expression:
         if isinstance(part, Coefficient):
             return Coefficient(part.value.over(axes))
+        if isinstance(part, Lag):
+            raise ValueError("operator holds L, which belongs to DifferenceEquation. Use D.")
         if isinstance(part, Stack):
             return Stack(tuple(map(arranged, part.blocks)))
         if isinstance(part, Sum | Product):
@@ -253,24 +266,3 @@ def over_nodes(operator: Expression, axes: Sequence[Axis]) -> Expression:
         return part._over(axes) if isinstance(part, Operator) else part
 
     return arranged(operator)
-
-
-def polynomial(operator: Expression, bind: Callable[[Value], Tensor]) -> dict[int, Tensor]:
-    """Multiply an operator in time out, to its coefficient for each power of `D`."""
-    if isinstance(operator, Coefficient):
-        return {0: bind(operator.value)}
-    if operator == D:
-        return {1: bind(_ONE)}
-    if not isinstance(operator, Sum | Product):
-        raise ValueError(f"operator holds {operator!r}, which needs a domain. Use D, or a Field.")
-    left, right = polynomial(operator.left, bind), polynomial(operator.right, bind)
-    terms = [*left.items(), *right.items()]
-    if isinstance(operator, Product):
-        terms = [(i + j, a * b) for i, a in left.items() for j, b in right.items()]
-    total: dict[int, Tensor] = {}
-    for power, term in terms:
-        total[power] = total[power] + term if power in total else term
-    return total
-
-
-_ONE = read_value("D", 1)

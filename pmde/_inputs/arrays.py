@@ -136,7 +136,7 @@ def to_floats(name: str, raw: Data, *, missing: bool = False) -> np.ndarray:
             if callable(array[bad][0]):
                 raise TypeError(
                     f"{name} is a function, but must be numbers or PyMC variables. Evaluate it "
-                    "first; coefficients are constant in time, and what varies goes in inputs."
+                    "first; for a coefficient that changes in time, wrap it in pmde.Varying."
                 )
             # In a text column, point at the entry that kept it from being read as numbers.
             parsed = pd.to_numeric(array.astype(str).ravel(), errors="coerce")

@@ -41,6 +41,14 @@ class Elapsed:
         """One of `times`, to measure from."""
         return times[[times.argmin()]]
 
+    def since_1970(self, origin: pd.Index) -> float:
+        """The time up to `origin`."""
+        return _nanoseconds(origin)[0] / _nanoseconds(pd.TimedeltaIndex([self.duration]))[0]
+
+    def after(self, origin: pd.Index, times: np.ndarray) -> pd.Index:
+        """The reverse of `measure`."""
+        return origin[0] + pd.TimedeltaIndex(times * self.duration)
+
     def measure(self, name: str, times: pd.Index, origin: pd.Index) -> np.ndarray:
         """The time from `origin` to each of `times`."""
         (length,) = _nanoseconds(pd.TimedeltaIndex([self.duration]))
@@ -96,6 +104,20 @@ class Calendar:
         calendar = pd.date_range(dates.min(), dates.max(), freq=self.frequency.base, unit="s")
         positions = calendar.get_indexer(dates)
         return np.where(positions < 0, np.nan, positions)
+
+    def since_1970(self, origin: pd.Index) -> float:
+        """The periods up to `origin`, from the first that 1970 has."""
+        (clock,) = self._clock(origin, origin)
+        if self._length is not None:
+            return float(clock // self._length)
+        day = clock // _DAY
+        count = np.isfinite(self._count_days(np.arange(min(day, 0), max(day, 0) + 1))[:-1]).sum()
+        return float(np.sign(day) * count / self.frequency.n)
+
+    def after(self, origin: pd.Index, times: np.ndarray) -> pd.Index:
+        """The date of the period that each of `times` falls in."""
+        periods, back = np.unique(np.floor(times).astype(int), return_inverse=True)
+        return pd.Index([origin[0] + int(count) * self.frequency for count in periods])[back]
 
     def measure(self, name: str, times: pd.Index, origin: pd.Index) -> np.ndarray:
         """The periods from `origin` to each of `times`. A time between them is refused."""

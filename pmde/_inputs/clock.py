@@ -121,6 +121,25 @@ class Clock:
             )
         return clock, times
 
+    @property
+    def zero(self) -> float:
+        """The origin in the equation's units. Dates and periods count from 1970."""
+        assert self.origin is not None
+        if self.time_unit is not None:
+            return self.time_unit.since_1970(self.origin)
+        if isinstance(self.origin, pd.PeriodIndex):
+            return self.origin.asi8[0] / self.origin.freq.n
+        return float(self.origin[0])
+
+    def labels(self, times: np.ndarray) -> pd.Index:
+        """The reverse of `measure`, for a plot."""
+        assert self.origin is not None
+        if self.time_unit is not None:
+            return self.time_unit.after(self.origin, times)
+        if isinstance(self.origin, pd.PeriodIndex):
+            return self.origin.repeat(len(times)) + np.floor(times).astype(int)
+        return pd.Index(times + self.zero)
+
     def parse(self, name: str, text: str) -> pd.Index:
         """Read one date or period that is written as text."""
         if isinstance(self.origin, pd.PeriodIndex):
@@ -165,7 +184,7 @@ class Clock:
         if between.any():
             raise ValueError(
                 f"{name} falls between steps in {list_rows(between)}, but a StateSpace counts "
-                "whole steps. Number the steps, count them by a calendar such as time_unit='D' or "
-                "'MS', or use SDE for uneven times."
+                "whole steps, as does any equation in discrete time. Number the steps, count them "
+                "by a calendar such as time_unit='D' or 'MS', or use SDE for uneven times."
             )
         return np.rint(t)

@@ -36,15 +36,18 @@ def _roots(outputs: Sequence[Variable], stop: Callable[[Variable], bool]) -> lis
     return [variable for variable in ancestors(outputs, blockers=stops) if variable in stops]
 
 
-def freeze(x: Tensor) -> Tensor:
-    """`x` with today's values in place of `pm.Data`, down to the random variables."""
+def freeze(x: Tensor, snapshot: dict[Variable, Variable]) -> Tensor:
+    """`x` with constants in place of `pm.Data`, down to the random variables.
+
+    They are those of `snapshot`, which gains today's values for any that it lacks.
+    """
     if not is_symbolic(x):
         return x
     roots = _roots([x], lambda v: is_random(v) or isinstance(v, SharedVariable))
     shared = [root for root in roots if isinstance(root, SharedVariable)]
     if not shared:
         return x
-    memo = {root: pt.constant(root.get_value()) for root in shared}
+    memo = {root: snapshot.setdefault(root, pt.constant(root.get_value())) for root in shared}
     return clone_get_equiv(roots, [x], copy_inputs=False, copy_orphans=False, memo=memo)[x]
 
 

@@ -14,6 +14,7 @@ from pmde._inputs.matrices import Factor
 from pmde._inputs.types import Data, Dims, Tensor
 from pmde._inputs.units import UnitAxis, Units
 from pmde._inputs.values import Value, axes_of, check_deviation, read_value
+from pmde._inputs.varying import Coefficient, Varying, read_coefficient
 
 _ROW, _OUTPUT, _UNIT = range(3)
 
@@ -44,6 +45,8 @@ class Frame:
     lay_out: Callable[[str, Data | Value], Value] | None = (
         None  # from a domain's order to the rows'
     )
+
+    by_row: Callable[[Value], Tensor] | None = None  # gives a `Varying`'s values
 
     @property
     def row_units(self) -> np.ndarray:
@@ -82,7 +85,7 @@ class Frame:
         self.rows.note("y", y.axes)
         return y
 
-    def read_factor(self, name: str, raw: Data, p: int, units: UnitAxis) -> Factor:
+    def read_factor(self, name: str, raw: Coefficient, p: int, units: UnitAxis) -> Factor:
         """Read a square root of a covariance across the outputs."""
         table = Factor.read(name, raw, p, "output").table.arranged(
             {"unit": units, "output": self.outputs}
@@ -111,11 +114,21 @@ class Frame:
         data = self.units.bind(value, True)[self.codes]
         return Value(value.name, data, (self.rows.size, *value.shape[1:])), [_ROW, *roles[:-1]]
 
-    def read(self, name: str, raw: Data | Value, needed: np.ndarray) -> tuple[Tensor, bool]:
+    def _evaluated(self, name: str, raw: Coefficient | Value) -> Data | Value:
+        """A `Varying` as a column over the rows; anything else as it is."""
+        if not isinstance(raw, Varying):
+            return raw
+        value = read_coefficient(name, raw)
+        if self.by_row is None:
+            return value.over(())
+        return Value(name, self.by_row(value)[:, None], (self.rows.size, 1)).bare()
+
+    def read(self, name: str, raw: Coefficient | Value, needed: np.ndarray) -> tuple[Tensor, bool]:
         """Read what broadcasts against `needed`, (rows, p), which marks where it is used.
 
         Returns it with two axes, and whether it varies by row.
         """
+        raw = self._evaluated(name, raw)
         raw = self.lay_out(name, raw) if self.lay_out else raw
         given, (rows, p) = read_value(name, raw, missing=True), needed.shape
         value, roles = self._roles(given, p) if given.ndim <= 2 else (given, [_UNIT])
@@ -138,9 +151,11 @@ class Frame:
             )
         return data, shape[0] > 1
 
-    def read_sigma(self, name: str, raw: Data | Value, needed: np.ndarray) -> tuple[Tensor, bool]:
+    def read_sigma(
+        self, name: str, raw: Coefficient | Value, needed: np.ndarray
+    ) -> tuple[Tensor, bool]:
         """`read` for standard deviations, with one column for each output."""
-        value = read_value(name, raw, missing=True)
+        value = read_value(name, self._evaluated(name, raw), missing=True)
         check_deviation(value)
         sigma, by_row = self.read(name, value, needed)
         return sigma * np.ones((1, needed.shape[1])), by_row

@@ -1,6 +1,6 @@
 """Reading the matrices of a state-space model: which axes are states, and which is the unit."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,8 +8,9 @@ import numpy as np
 from pytensor.graph import Variable
 
 from pmde._inputs.axes import Axis
-from pmde._inputs.types import Data, Tensor
-from pmde._inputs.values import Value, check_deviation, read_value
+from pmde._inputs.types import Tensor
+from pmde._inputs.values import Value, check_deviation
+from pmde._inputs.varying import Coefficient, Varying, VaryingValue, read_coefficient, text_of
 
 #: Gives a value's data with a leading unit axis, of length 1 if the units share it. The second
 #: argument says whether the value's own first axis is the unit.
@@ -83,6 +84,18 @@ class Table:
             shape = (1, value.shape[-1]) if found[-1] == 2 else (value.shape[-1], 1)
         return Table.of(value, per_unit, self.roles, shape)
 
+    @property
+    def varies(self) -> bool:
+        """Whether an entry is `Varying`."""
+        return any(isinstance(part.value, VaryingValue) for part in self.parts)
+
+    def __str__(self) -> str:
+        texts = np.array([text_of(part.value) for part in self.parts], object)
+        if self.roles is not None:
+            return texts[0]
+        rows = (x if isinstance(x, str) else f"[{', '.join(x)}]" for x in texts.reshape(self.shape))
+        return f"[{', '.join(rows)}]"
+
     def refuse(self, wanted: str) -> ValueError:
         """The error for a wrong shape."""
         return ValueError(
@@ -114,7 +127,7 @@ def _read_list(name: str, raw: list | tuple) -> Table:
     parts = []
     for i, position in enumerate(np.ndindex(shape)):
         entry = raw[position[0]][position[1]] if len(shape) == 2 else raw[position[0]]
-        value = read_value(name + "".join(f"[{j}]" for j in position), entry)
+        value = read_coefficient(name + "".join(f"[{j}]" for j in position), entry)
         if value.ndim > 1 or isinstance(entry, list | tuple):
             raise ValueError(
                 f"{value.name} must be a number, a scalar variable or an array of one value per "
@@ -126,27 +139,34 @@ def _read_list(name: str, raw: list | tuple) -> Table:
 
 def read_table(
     name: str,
-    raw: Data | Table,
+    raw: Coefficient | Table,
     roles: Roles,
     *,
     single: bool = False,
     fits: Callable[[tuple[int, ...]], bool] = lambda _: True,
+    ports: Sequence[Axis] = (),
 ) -> Table:
     """Read an argument with up to the axes of `roles`; an array with one more leads with the unit.
 
     With `single` the argument has one entry, so a vector is one value per unit. If the shape
-    that is left `fits` only with a labelled axis as the unit, that axis is the unit.
+    that is left `fits` only with a labelled axis as the unit, that axis is the unit; but
+    a matrix that shares an axis with `ports` is transposed.
     """
     if isinstance(raw, Table):
         return raw
     if isinstance(raw, list | tuple):
-        scalars = all(not isinstance(x, list | tuple) and getattr(x, "ndim", 0) == 0 for x in raw)
-        if not (single and scalars and len(raw) > 1):
+        plain = (
+            not isinstance(x, list | tuple | Varying) and not getattr(x, "ndim", 0) for x in raw
+        )
+        if not (single and all(plain) and len(raw) > 1):
             return _read_list(name, raw)
-    value, most = read_value(name, raw), len(roles.axes)
+    value, most = read_coefficient(name, raw), len(roles.axes)
     table = Table.of(value, value.ndim > most or (single and value.ndim == 1), roles)
     if len(table.shape) > most or 0 in value.shape:
         raise table.refuse(["a scalar", "a vector", "a matrix"][most] + " for each unit")
+    shares = any(port.carries(axis) for port in ports for axis in value.axes)
+    if shares and value.ndim == 2 and not fits(value.shape) and fits(value.shape[::-1]):
+        return Table.of(value.with_axes(value.data.T, value.axes[::-1]), False, roles)
     for i, axis in enumerate(() if fits(table.shape) else value.axes):
         turn = [i, *(j for j in range(value.ndim) if j != i)]
         turned = value.with_axes(value.data.transpose(turn), [value.axes[j] for j in turn])
@@ -155,7 +175,7 @@ def read_table(
     return table
 
 
-def read_vector(name: str, raw: Data | Table, size: int, role: str) -> Table:
+def read_vector(name: str, raw: Coefficient | Table, size: int, role: str) -> Table:
     """Read a scalar, or one value for each of `size` states or outputs."""
     fits = [(), (size,)].__contains__
     table = read_table(name, raw, Roles((role,)), single=size == 1, fits=fits)
@@ -173,7 +193,7 @@ class Factor:
     order: np.ndarray | None = None  # the row of the table that each state takes
 
     @classmethod
-    def read(cls, name: str, raw: Data | Table, size: int, role: str) -> "Factor":
+    def read(cls, name: str, raw: Coefficient | Table, size: int, role: str) -> "Factor":
         """Read a scalar, a diagonal or a matrix, whose rows have `role`."""
 
         def fits(shape: tuple[int, ...]) -> bool:

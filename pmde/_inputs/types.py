@@ -24,5 +24,7 @@ type Dims = str | Sequence[str] | None
 type Coordinates = Mapping[str, np.ndarray | pd.Index]
 #: A function from the output to a pointwise distribution.
 type Likelihood = Callable[[Variable], Variable]
+#: One for all outputs, or one for each.
+type Likelihoods = Likelihood | Sequence[Likelihood]
 type Seed = int | np.random.Generator | None
 type Duration = str | timedelta | np.timedelta64 | pd.DateOffset

@@ -12,6 +12,7 @@ from pmde._inputs.axes import Axis, RowAxis, is_count
 from pmde._inputs.messages import warn
 from pmde._inputs.types import Data, Tensor
 from pmde._inputs.values import Value
+from pmde._inputs.varying import VaryingValue
 
 type Coords = Mapping[Hashable, pd.Index]
 
@@ -151,14 +152,14 @@ class Units:
     def __len__(self) -> int:
         return 1 if self.labels is None else len(self.labels)
 
-    def codes(self, column: pd.Index) -> np.ndarray:
+    def codes(self, column: pd.Index, name: str = "unit") -> np.ndarray:
         """The position of each label."""
         assert self.labels is not None and self.used is not None
         codes = self.labels.get_indexer(column)
         unknown = (codes < 0) | ~self.used[codes]
         if unknown.any():
             raise ValueError(
-                f"unit has the unknown label {column[unknown].tolist()[0]!r} in "
+                f"{name} has the unknown label {column[unknown].tolist()[0]!r} in "
                 f"{list_rows(unknown)}; the known ones start "
                 f"{self.labels[self.used][:5].tolist()}. Check its spelling and type. For a new "
                 "unit, use simulate."
@@ -171,6 +172,11 @@ class Units:
 
     def bind(self, value: Value, per_unit: bool) -> Tensor:
         """`value`'s data with a leading axis in the units' order, or of length 1."""
+        if isinstance(value, VaryingValue):
+            raise ValueError(
+                f"{value.name} is Varying, but this result needs coefficients that are constant in "
+                "time. Build the process from the values at one row."
+            )
         data = pt.specify_shape(value.data, value.shape) if is_symbolic(value.data) else value.data
         if not per_unit:
             return data[None]
@@ -180,8 +186,8 @@ class Units:
         if self.labels is None:
             raise ValueError(
                 f"{value.name} has {value.shape[0]} values, which is read as one for each unit, "
-                "but there are no units. Pass unit=; for a term that varies by row, use offset "
-                "or inputs."
+                "but there are no units. Pass unit=; for a term that varies by row, use Varying, "
+                "offset or inputs."
             )
         if value.labels is None:
             if value.shape[0] != len(self):

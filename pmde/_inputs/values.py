@@ -22,6 +22,7 @@ from pmde._inputs.arrays import (
 )
 from pmde._inputs.axes import Axis, find, identify, names_nodes, node_order, preview
 from pmde._inputs.dims import variable_axes
+from pmde._inputs.operands import Operand
 from pmde._inputs.types import Data, Matrix, Tensor
 
 
@@ -139,6 +140,9 @@ def read_value(name: str, raw: Data | Value, *, missing: bool = False) -> Value:
     """Read numbers or variables, with their labels. NaN is refused unless `missing`."""
     if isinstance(raw, Value):
         return raw
+    for x in raw if isinstance(raw, list | tuple) else [raw]:
+        if isinstance(x, Operand):
+            raise TypeError(f"{name} holds {x!r}, but must be numbers or PyMC variables.")
     if isinstance(raw, list | tuple) and any(map(is_symbolic, raw)):
         raw = pt.stack(list(map(as_tensor, raw)))
     raw = as_pandas(raw)

@@ -1,4 +1,4 @@
-"""Matérn, oscillator and spline processes in their usual parameters."""
+"""Matérn, oscillator, spline and seasonal processes in their usual parameters."""
 
 from math import gamma, pi
 from typing import Any
@@ -9,18 +9,24 @@ from scipy import special
 from pmde._domains.domain import Domain
 from pmde._domains.grid import Grid
 from pmde._equations.operators import D, gradient, hessian, laplacian
-from pmde._inputs.arrays import is_symbolic, where
+from pmde._inputs.arrays import is_symbolic, to_floats, where
+from pmde._inputs.calendars import read_time_unit
 from pmde._inputs.limits import MOST_ORDER, check_size
 from pmde._inputs.messages import warn
-from pmde._inputs.types import Data
-from pmde._inputs.values import Value, combine, read_value
+from pmde._inputs.spans import in_units
+from pmde._inputs.types import Data, Duration
+from pmde._inputs.values import Value, check_deviation
+from pmde._inputs.varying import Coefficient, derive, read_coefficient
+from pmde._model.time.equation import Beginning
+from pmde._model.time.waves import Waves
 from pmde._processes.field import Field
-from pmde._processes.linear import ODE
+from pmde._processes.linear import ODE, Equation
+from pmde._solvers.kalman.system import MOST_STATES, STEP, ZERO
 
 
-def _read(domain: Domain | None = None, **named: Data) -> list[Value]:
+def _read(domain: Domain | None = None, **named: Coefficient) -> list[Value]:
     """The parameters, which must be positive."""
-    values = [read_value(name, raw) for name, raw in named.items()]
+    values = [read_coefficient(name, raw) for name, raw in named.items()]
     for value in values:
         if not is_symbolic(value.data):
             bad = value.data < 0 if value.name == "amplitude" else value.data <= 0
@@ -56,8 +62,8 @@ def _axes(domain: Domain) -> int:
 
 
 def matern(
-    amplitude: Data,
-    length_scale: Data,
+    amplitude: Coefficient,
+    length_scale: Coefficient,
     nu: float | None = None,
     domain: Grid | None = None,
     **options: Any,
@@ -94,33 +100,35 @@ def matern(
     amplitude, length_scale = _read(domain, amplitude=amplitude, length_scale=length_scale)
     order, kappa = (
         round(nu + d / 2),
-        combine("length_scale", lambda x: (2 * nu) ** 0.5 / x, length_scale),
+        derive("length_scale", lambda x: (2 * nu) ** 0.5 / x, length_scale),
     )
     factor = (gamma(order) / gamma(nu) * (4 * pi) ** (d / 2)) ** 0.5
-    noise = combine("noise", lambda a, k: a * k**nu * factor, amplitude, kappa)
+    noise = derive("noise", lambda a, k: a * k**nu * factor, amplitude, kappa)
     if domain is None:
         return ODE((D + kappa) ** order, noise, **options)
     _check_resolution(length_scale, nu, domain)
-    even = (combine("length_scale", lambda k: k**2, kappa) - laplacian) ** (order // 2)
+    even = (derive("length_scale", lambda k: k**2, kappa) - laplacian) ** (order // 2)
     return Field([kappa * even, gradient * even] if order % 2 else even, domain, noise, **options)
 
 
-def oscillator(amplitude: Data, period: Data, quality: Data, **options: Any) -> ODE:
+def oscillator(
+    amplitude: Coefficient, period: Coefficient, quality: Coefficient, **options: Any
+) -> ODE:
     """The `ODE` of D² + (ω/quality)·D + ω², with ω = 2π/period and standard deviation `amplitude`.
 
     `period` is the undamped one. A swing dies to 1/e in quality/π periods, and ``quality=0.5`` is
     critical damping. `options` go to `ODE`.
     """
     amplitude, period, quality = _read(amplitude=amplitude, period=period, quality=quality)
-    omega = combine("period", lambda x: 2 * pi / x, period)
-    damping = combine("quality", lambda w, q: w / q, omega, quality)
-    noise = combine("noise", lambda a, w, q: a * (2 * w**3 / q) ** 0.5, amplitude, omega, quality)
-    return ODE(D**2 + damping * D + combine("period", lambda w: w**2, omega), noise, **options)
+    omega = derive("period", lambda x: 2 * pi / x, period)
+    damping = derive("quality", lambda w, q: w / q, omega, quality)
+    noise = derive("noise", lambda a, w, q: a * (2 * w**3 / q) ** 0.5, amplitude, omega, quality)
+    return ODE(D**2 + damping * D + derive("period", lambda w: w**2, omega), noise, **options)
 
 
 def spline(
-    amplitude: Data = 1,
-    length_scale: Data = 1,
+    amplitude: Coefficient = 1,
+    length_scale: Coefficient = 1,
     order: int = 2,
     domain: Domain | None = None,
     **options: Any,
@@ -138,7 +146,62 @@ def spline(
             f"order is {order!r}. Give a whole number from 1; on several axes, 1 or 2."
         )
     amplitude, length_scale = _read(domain, amplitude=amplitude, length_scale=length_scale)
-    noise = combine("noise", lambda a, x: a / x ** (order - d / 2), amplitude, length_scale)
+    noise = derive("noise", lambda a, x: a / x ** (order - d / 2), amplitude, length_scale)
     if domain is None:
         return ODE(D**order, noise, **options)
     return Field({1: gradient, 2: hessian}.get(order, D**order), domain, noise, **options)
+
+
+def _harmonics(raw: Data | None, whole: float | None) -> np.ndarray:
+    """The waves' numbers, in order. `whole` is the period, if it is a whole number."""
+    if raw is None and whole is None:
+        raise ValueError("period is no whole number from 2 up, so give the number of harmonics.")
+    given = to_floats("harmonics", (whole or 0) // 2 if raw is None else raw)
+    count = given.size if given.ndim else float(given)
+    check_size("The season", 2 * count - 1, "states", MOST_STATES, "Give fewer harmonics.")
+    numbers = np.unique(given) if given.ndim else np.arange(1, count + 1)
+    if not len(numbers) == count > 0 or (numbers < 1).any() or (numbers % 1).any():
+        raise ValueError(
+            f"harmonics is {raw!r}. Give their number, from 1 up, or list distinct whole numbers."
+        )
+    return numbers
+
+
+def seasonal(
+    period: Coefficient,
+    noise: Coefficient = 0,
+    harmonics: Data | None = None,
+    *,
+    start: Beginning = None,
+    mean: Coefficient = 0,
+    time_unit: Duration | None = None,
+    name: str | None = None,
+) -> Equation:
+    """A season as waves of period/1, period/2 and so on, whose amplitudes and phases drift.
+
+    Each wave is a rotating pair of states, read through the first. Both have `noise`, and by
+    default start diffuse. The keywords are those of `ODE`.
+
+    Parameters
+    ----------
+    harmonics
+        Their number, or a list. A whole `period` defaults to all of them, in discrete time: there a
+        wave of period 2 has one state, so there are `period` − 1 in all. Without that wave, a given
+        set of harmonics is in continuous time, and `period` may be learned.
+
+    Examples
+    --------
+    >>> from pmde import kernels
+    >>> kernels.seasonal(12).null_space(range(24)).shape
+    (24, 11)
+    """
+    (length,) = _read(period=in_units("period", period, read_time_unit(time_unit)))
+    check_deviation(sd := read_coefficient("noise", noise))
+    if max(length.ndim, sd.ndim) > 1:
+        raise ValueError("period and noise must be scalars, or have one value for each unit.")
+    plain = not (is_symbolic(length.data) or length.ndim)
+    whole = float(length.data) if plain and length.data % 1 == 0 and length.data > 1 else None
+    numbers = _harmonics(harmonics, whole)
+    discrete = harmonics is None or 2 * numbers[-1] == whole
+    waves = Waves(length, sd, numbers, discrete)
+    return Equation(waves, start, mean, STEP if discrete else ZERO, time_unit, name)

@@ -1,7 +1,6 @@
 """The minimiser as a sum of kernel functions: theorems 8 and 17."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +23,7 @@ from pmde._model.field.closed_form import prior_at
 from pmde._model.field.design import Design
 from pmde._model.field.equation import own_data
 from pmde._model.model import Call, Prior
-from pmde._model.time.binding import bind_rows
+from pmde._model.time.binding import bind_rows, check_constant
 from pmde._model.time.closed_form import unit_prior
 from pmde._processes.process import Process
 from pmde._solvers.regression import Regression
@@ -62,7 +61,7 @@ def _of_process(
         return prior, len(designs[0]), *by_point(X, y, sigma, designs[0])
     given = read_complex("y", y)
     problem, frame, readings = bind_rows(process._terms, Call(X, given), driven=False)
-    require_numbers(problem.system.values)
+    check_constant(problem)
     assert readings is not None
     errors = read_value("sigma", sigma, missing=True)
     if readings.ndim == 2 and errors.shape != (readings.data.size,):
@@ -76,7 +75,7 @@ def _of_process(
     if at is not None:
         new = problem.rows.select(at, None)
         problem.check_start("at", new)
-        problem = replace(problem, rows=problem.rows + new)
+        problem = problem.with_rows(problem.rows + new)
     _check_count(len(problem.rows) * p)
     return (
         unit_prior(problem, 0, np.arange(len(problem.rows))),

@@ -76,6 +76,24 @@ class Targets(ABC):
         return self.frame.rows.size, max(map(len, self.last.values()), default=1)
 
     @property
+    def parameters(self) -> list[Tensor]:
+        """What they depend on beside the model's parameters, such as coefficients at new rows."""
+        return []
+
+    def at(self, parameters: Parameters) -> "Targets":
+        """The targets with other `parameters`. A factor of numbers takes targets of numbers."""
+        return self
+
+    @property
+    def event_times(self) -> Tensor:
+        """The times of what a plot marks."""
+        return np.zeros(0)
+
+    def events(self, times: np.ndarray) -> xr.DataArray | None:
+        """The marks, labelled as results are, given numbers for `event_times`."""
+        return None
+
+    @property
     @abstractmethod
     def batch_size(self) -> int:
         """The most paths to draw in one pass."""
@@ -147,6 +165,10 @@ class Solver(ABC):
         Unless it is `whole`, the total is right only in being finite, and there is no variance.
         """
         raise NotImplementedError
+
+    def certain(self, parameters: Parameters) -> Tensor | None:
+        """The flat outputs, if the prior leaves them no doubt; not finite if it is impossible."""
+        return None
 
     def simulate(self, parameters: Parameters, factor: Factor | None, normals: Normals) -> Tensor:
         """New outputs at the model's rows, as a variable. Flat directions come from `factor`."""

@@ -47,7 +47,9 @@ class _Conditioned:
         self.residual, self.errors = y - mean[self.seen], np.diag(sigma**2)
         if part.errors is not None:
             row, output = np.divmod(self.seen, p)
-            self.errors += part.errors[np.ix_(output, output)] * (row[:, None] == row)
+            self.errors += part.errors[row[:, None], output[:, None], output] * (
+                row[:, None] == row
+            )
         self.regression = Regression(K[np.ix_(self.seen, self.seen)] + self.errors, H[self.seen])
         doubt = 0.0
         if part.blur is not None and H.size:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,12 @@ from scipy import sparse
 
 from pmde._domains.domain import Domain
 from pmde._inputs.calendars import TimeUnit
+from pmde._inputs.doses import Doses
 from pmde._inputs.frames import Frame
 from pmde._inputs.types import Data, Dims, Matrix, Tensor
 from pmde._inputs.units import Coords
 from pmde._inputs.values import Value
+from pmde._inputs.varying import Coefficient
 from pmde._model.contract import Parameters, Readings, Solver, Targets
 from pmde._model.covariance import Covariance
 from pmde._ops.custom import GaussianRV
@@ -33,17 +35,27 @@ class Component(Protocol):
     def domain(self) -> Domain | None:
         """Where it lives; None is time."""
 
+    @property
+    def unscaled(self) -> "Component":
+        """The equation that it is a multiple of, which may be itself."""
+
+    def scaled(self, factor: Value) -> Self:
+        """The equation with its output multiplied by `factor`."""
+
 
 class Call(NamedTuple):
     """The arguments that say where a sum is read, as users give them."""
 
     X: Matrix | None
     y: Data | Value | None = None
-    chol: Data | None = None
+    chol: Coefficient | None = None
     inputs: Data | None = None
     unit: Data | None = None
     unit_dim: str | None = None
     dims: Dims = None
+    doses: Doses | None = None
+    covariates: Data | None = None
+    average: Data | None = None
     has_likelihood: bool = False
     coords: Coords | None = None  # beside those of the PyMC model
 
@@ -57,6 +69,10 @@ class Request(NamedTuple):
     inputs: Data | None = None
     unit: Data | None = None
     dims: Dims = None
+    doses: Doses | None = None
+    covariates: Data | None = None
+    average: Data | None = None  # None keeps the windows of the model's own rows
+    filtered: bool = False
     errors: bool = False  # include the errors of `chol`
     all_rows: bool = False  # paths must cover the rows of every unit
 
@@ -87,7 +103,7 @@ class Part(NamedTuple):
     asked: np.ndarray  # the rows of the targets that are among all these
     places: np.ndarray  # and where
     unit: int | None = 0  # whose log density it gives, if any
-    errors: np.ndarray | None = None  # the covariance that `chol` adds across a row
+    errors: np.ndarray | None = None  # the covariance that `chol` adds across each row
     blur: np.ndarray | None = None  # how far rounding could move H
 
 
@@ -99,6 +115,7 @@ class Figure(NamedTuple):
     on_scale: bool  # whether the data can be set against the prediction
     label: str
     positions: Data | None
+    events: xr.DataArray | None
 
 
 class Model[C: Component](ABC):

@@ -4,21 +4,29 @@ import numpy as np
 
 from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.values import Value
+from pmde._inputs.varying import VaryingValue
 
 
 class Sketch:
     """Binds coefficients before there are data, to learn a process's structure.
 
-    A variable, or numbers that differ by unit, stands in as arbitrary numbers: what is zero or
-    singular in the sketch is so whatever their values.
+    A variable, or numbers that differ by unit or by row, stands in as arbitrary numbers: what
+    is zero or singular in the sketch is so whatever their values.
     """
 
     def __init__(self) -> None:
         self.per_unit: list[Value] = []
+        self.varies = False
         self._stand_ins: dict[tuple[int, tuple[int, ...]], np.ndarray] = {}
         self._rng = np.random.default_rng(0)
 
     def __call__(self, value: Value, per_unit: bool) -> np.ndarray:
+        if isinstance(value, VaryingValue):
+            self.varies = True
+            for part in value.varying._values():
+                self(part, part.ndim == 1)
+            key = id(value.varying), (1,)
+            return self._stand_ins.setdefault(key, self._rng.uniform(0.5, 1.5, 1))
         if per_unit and value not in self.per_unit:
             self.per_unit.append(value)
         shape = (1, *value.shape[per_unit:])

@@ -100,7 +100,8 @@ class Family:
         copies = {x: pt.constant(_filled(x.data, y)) for x in constants}
         pairs = {**copies, **dict(zip(self.parameters, self._inner, strict=True))}
         self._variable = substitute([variable], pairs)[0]
-        self.is_discrete = variable.dtype.startswith(("int", "uint", "bool"))
+        #: For all outputs, or for each.
+        self.is_discrete = np.array(variable.dtype.startswith(("int", "uint", "bool")))
 
     def _borrowing(self, graph: Variable) -> Variable:
         """`graph` with whatever varies by entry taken from the entries `self._source`.
@@ -157,7 +158,7 @@ class Family:
         """`graphs` for an f and y that are flat, or have the axes of the readings."""
         present, shape = ~pt.isnan(y.ravel()), (-1, *self.shape[1:]) if y.ndim == 1 else y.shape
         source = pt.where(present, pt.arange(y.size), pt.argmax(present))
-        given = [x.ravel()[source] for x in (f, y)]
+        given = [f.ravel()[source], pt.where(present.any(), y.ravel()[source], 1.0)]
         if not self._gaps:  # but new data may bring some
             given = [f, pt.where(present, y.ravel(), y.ravel()[pt.argmax(present)])]
         new = [*(x.reshape(shape) for x in (*given, source)), *parameters]
@@ -186,7 +187,8 @@ class Family:
 
     def numeric(self) -> Callable[..., np.ndarray]:
         """ℓ, flat, as a function of arrays: f and y with their axes, and the parameters."""
-        inputs = [x.type() for x in (self._f, self._y, *self._inner)]
+        inputs = [pt.tensor(dtype="float64", shape=(None,) * len(self.shape)) for _ in "fy"]
+        inputs += [x.type() for x in self.parameters]
         density = self.log_density(inputs[0], inputs[1], inputs[2:])
         function = pm.compile(inputs, density, mode=INTERPRETED, on_unused_input="ignore")
         return np.errstate(all="ignore")(function)

@@ -54,6 +54,11 @@ class Laplace(Observations):
         y = pt.as_tensor(y)
         missing = pt.isnan(y).ravel()
         offset, y = pt.where(missing, 0.0, pt.broadcast_to(offset, y.shape).ravel()), y.ravel()
+        if (c := self.solver.certain(others)) is not None:
+            value, nothing = self.family.log_density(c + offset, y, own), pt.zeros_like(y)
+            status = pt.where((abs(value.sum()) < np.inf) & ~pt.isnan(c).any(), FOUND, IMPOSSIBLE)
+            density = pt.where(pt.eq(status, FOUND), value.sum(), -np.inf)
+            return Approximation(status, density, c, nothing, nothing, value, nothing, offset)
         f, c, g, w = (pt.vector(dtype="float64") for _ in "fcgw")
         total, mean, _ = self.solver.integrate(others, PseudoReadings(c - offset, g, w), False)
         status, mode = find_mode(
@@ -140,7 +145,7 @@ class Laplace(Observations):
     ) -> dict[str, np.ndarray]:
         y, present = self.y.ravel(), self.solver.present.ravel()
         log_density = self.pointwise("log_density", draws)
-        below = y - 1 if self.family.is_discrete else np.nextafter(y, -np.inf)
+        below = np.where(self.family.is_discrete, self.y - 1, np.nextafter(self.y, -np.inf)).ravel()
         share = None if rng is None else rng.random(len(y))
 
         def terms(case: Case) -> list[np.ndarray]:

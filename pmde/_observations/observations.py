@@ -53,9 +53,14 @@ class Observations(ABC):
 
     def __init__(self, model: Model, solver: Solver, y: np.ndarray, own: Parameters) -> None:
         self.model, self.solver, self.y, self._live = model, solver, y, own
+        self._snapshot: dict[Variable, Variable] = {}
         #: The observations' own, then the model's. Later calls of `pm.set_data` leave them alone.
-        self.parameters = [freeze(x) for x in (*own, *model.parameters())]
+        self.parameters = [freeze(x, self._snapshot) for x in (*own, *model.parameters())]
         self.offset = self.parameters[0]
+
+    def frozen(self, tensors: Parameters) -> list[Tensor]:
+        """Tensors with any `pm.Data` as it was for the fit, or else as it is now."""
+        return [freeze(x, dict(self._snapshot)) for x in tensors]
 
     def split(self, parameters: Parameters) -> tuple[Parameters, Parameters]:
         """The observations' own parameters, and the model's."""

@@ -1,12 +1,16 @@
 """Reading the measurements, with their errors and offset."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pmde._inputs.arrays import current, is_symbolic, to_floats
-from pmde._inputs.types import Data, Likelihood
+from pmde._inputs.types import Likelihoods
 from pmde._inputs.values import Value
+from pmde._inputs.varying import Coefficient
 from pmde._model.contract import Readings
 from pmde._model.model import Given, Model
+from pmde._observations.by_output import ByOutput, one_for_each
 from pmde._observations.gaussian import GaussianErrors
 from pmde._observations.laplace import Laplace
 from pmde._observations.observations import Observations
@@ -40,7 +44,11 @@ def _table(y: Value, rows: int, p: int) -> np.ndarray:
 
 
 def read_observations(
-    model: Model, given: Given, sigma: Data | None, likelihood: Likelihood | None, offset: Data
+    model: Model,
+    given: Given,
+    sigma: Coefficient | None,
+    likelihood: Likelihoods | None,
+    offset: Coefficient,
 ) -> Observations:
     """With neither `sigma` nor `likelihood`, the errors are those that the model holds."""
     frame, live = model.frame, is_symbolic(given.y.data)
@@ -50,6 +58,10 @@ def read_observations(
     readings = Readings(y, frame.read("offset", offset, ~np.isnan(y))[0], sds)
     if likelihood is None:
         return GaussianErrors(model, readings, by_row, live)
+    if isinstance(likelihood := one_for_each("likelihood", likelihood, model.p), Sequence):
+        order = range(model.p) if frame.columns is None else frame.columns  # it follows y as given
+        parts = [read_family(likelihood[j], x, x.shape, 1) for j, x in zip(order, y.T, strict=True)]
+        return Laplace(model, readings, ByOutput(parts), live)
     family = read_family(likelihood, y if model.p > 1 else y[:, 0], given.written, given.row_axes)
     if given.reordered:
         check_reordered(family)

@@ -6,7 +6,15 @@ import numpy as np
 
 from pmde._ops.arrays import Tensor
 from pmde._ops.compiled import CompiledOp, Variables, is_used, link
-from pmde._solvers.kalman import integral, layout, likelihood, smoother, transitions, unfold
+from pmde._solvers.kalman import (
+    integral,
+    layout,
+    likelihood,
+    response,
+    smoother,
+    transitions,
+    unfold,
+)
 from pmde._solvers.kalman.system import IMPRECISE, Density, Shape
 
 
@@ -88,6 +96,20 @@ class Integrate(CompiledOp[integral.Integral]):
             g=weight * gap + back.response,
             w=-0.5 * weight * (back.variance + gap**2) - back.response * gap,
         )
+
+
+class Respond(CompiledOp[response.Response]):
+    """The response to doses and to delayed inputs."""
+
+    function = response.respond
+
+    def pullback(self, inputs: Variables, outputs: Variables, cotangents: Variables) -> Variables:
+        if any(map(is_used, cotangents[2:])):
+            return self.gradients(inputs)
+        pull = cotangents[1] if is_used(cotangents[1]) else outputs[1].zeros_like()
+        back = self.again(inputs, pull=pull)
+        names = ("values", "time", "lag", "amount", "duration")
+        return self.gradients(inputs, **{name: getattr(back, f"g{name}") for name in names})
 
 
 class SortRows(CompiledOp[Tensor]):

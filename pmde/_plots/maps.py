@@ -15,11 +15,16 @@ def _as_series[T: (xr.Dataset, xr.DataArray)](result: T, axis: str) -> T:
 
 
 def plot_line(
-    axis: str, prediction: xr.Dataset, data: xr.DataArray | None, label: str, ax: Panels | None
+    axis: str,
+    prediction: xr.Dataset,
+    data: xr.DataArray | None,
+    on_scale: bool,
+    label: str,
+    ax: Panels | None,
 ) -> Panels:
     """Draw a prediction along a domain's one axis, as bands."""
     data = None if data is None else _as_series(data, axis)
-    return plot_fit(_as_series(prediction, axis), data, label, None, ax, axis)
+    return plot_fit(_as_series(prediction, axis), data, on_scale, label, ax, xlabel=axis)
 
 
 def plot_map(

@@ -24,12 +24,17 @@ def _long(array: xr.DataArray) -> xr.DataArray:
 def plot_fit(
     prediction: xr.Dataset,
     data: xr.DataArray | None,
+    on_scale: bool,
     label: str,
-    time_unit: TimeUnit | None,
     ax: Panels | None,
+    time_unit: TimeUnit | None = None,
+    doses: xr.DataArray | None = None,
     xlabel: str | None = None,
 ) -> Panels:
-    """Draw the mean, bands of one and two standard deviations, and any data."""
+    """Draw the mean, bands of one and two standard deviations, any doses, and any data.
+
+    Data that are not `on_scale` get an axis of their own, on the right.
+    """
     mean, sd = _long(prediction["mean"]), _long(prediction["sd"])
     units, (row, last) = pd.unique(mean.unit.values), mean.dims
     width, several = mean.shape[1], "unit" in prediction.coords
@@ -47,7 +52,16 @@ def plot_fit(
             points = _long(data)[_long(data).unit.values == units[u], column]
             t = _abscissa(points.time.to_index(), time_unit)[0]
             size = 4 if len(t) < 400 else 1.5
-            axis.plot(t, points.values, ".", color="k", ms=size, label="data")
+            holder = axis if on_scale else axis.twinx()
+            holder.plot(t, points.values, ".", color="k", ms=size, label="data")
+            if not on_scale:
+                holder.set_ylabel("data")
+        if doses is not None:
+            given = _long(doses)[_long(doses).unit.values == units[u]]
+            t, foot = _abscissa(given.time.to_index(), time_unit)[0], axis.get_xaxis_transform()
+            axis.plot(
+                t, np.full(len(t), 0.02), "^", color="C3", ms=5, transform=foot, label="doses"
+            )
         text = label if last == "column" else f"{label}, {last} {mean[last].values[column]}"
         axis.set_xlabel(xlabel or caption, parse_math=False)
         axis.set_ylabel(text, parse_math=False)

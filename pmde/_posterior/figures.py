@@ -4,31 +4,39 @@ import numpy as np
 import pandas as pd
 
 from pmde._inputs.arrays import as_pandas, is_symbolic, shape_of
+from pmde._inputs.covariates import read_columns
 from pmde._inputs.draws import Draws
-from pmde._inputs.types import Data, Likelihood
+from pmde._inputs.spans import in_units
+from pmde._inputs.types import Data, Tensor
 from pmde._inputs.values import read_value
-from pmde._model.model import Figure, Request
+from pmde._inputs.varying import Coefficient, Varying
+from pmde._model.model import Figure, Model, Request
 from pmde._observations.observations import Observations
-from pmde._posterior.replicates import ask
+from pmde._posterior.replicates import Noise, ask, is_likelihood
 
 
-def _repeated(name: str, raw: Data, again: np.ndarray) -> Data:
+def _repeated(name: str, raw: Noise | None, again: np.ndarray) -> Data:
     """An argument at the rows `again`, if it has one value for each row that they repeat."""
     rows = again.max() + 1
     if isinstance(raw := as_pandas(raw), pd.DataFrame):
         return raw.iloc[again] if len(raw) == rows else raw
-    if raw is None or callable(raw) or not shape_of(raw):
+    if raw is None or is_likelihood(raw) or isinstance(raw, Varying) or not shape_of(raw):
         return raw
     value = read_value(name, raw, missing=True)
     return value.take(0, again) if value.shape[0] == rows else raw
+
+
+def _mean(x: Tensor, model: Model, draws: Draws) -> np.ndarray:
+    each = draws.evaluate([x], model.frame.units, show=False)
+    return np.asarray(sum(value for (value,) in each) / draws.size) if is_symbolic(x) else x
 
 
 def compose(
     name: str,
     observations: Observations,
     request: Request,
-    pred_noise: Data | Likelihood,
-    offset: Data,
+    pred_noise: Noise,
+    offset: Coefficient,
     draws: Draws,
     show: bool,
 ) -> Figure:
@@ -36,7 +44,15 @@ def compose(
     model, y = observations.model, observations.y
     request, again = model.for_plot(request)
     if again is not None:
-        request = request._replace(inputs=_repeated("inputs", request.inputs, again))
+        table = (
+            None if request.covariates is None else read_columns("covariates", request.covariates)
+        )
+        average = in_units("average", request.average, model.time_unit)
+        request = request._replace(
+            inputs=_repeated("inputs", request.inputs, again),
+            covariates=_repeated("covariates", table, again),
+            average=_repeated("average", average, again),
+        )
         offset, pred_noise = (
             _repeated("offset", offset, again),
             _repeated("pred_noise", pred_noise, again),
@@ -45,11 +61,11 @@ def compose(
     moments, chosen = prediction.moments(draws, show), model.pick(request.component)
     if request.component is not None:
         name = model.terms[chosen[0]].name or f"{name}, component {request.component}"
+    events = prediction.targets.events(_mean(prediction.targets.event_times, model, draws))
     if request.states or len(chosen) < len(model.terms):
-        return Figure(moments, None, False, name, None)
+        return Figure(moments, None, False, name, None, events)
     on_scale = observations.is_on_scale(draws)
     if on_scale and not (is_symbolic(prediction.offset) or prediction.offset.any()):
-        offsets = draws.evaluate([observations.offset], model.frame.units, show=False)
-        y = y - sum(x for (x,) in offsets) / draws.size
+        y = y - _mean(observations.offset, model, draws)
     data = model.own_rows(Request()).wrap(y, {})
-    return Figure(moments, data, on_scale or pred_noise is not False, name, None)
+    return Figure(moments, data, on_scale or pred_noise is not False, name, None, events)

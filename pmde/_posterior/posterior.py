@@ -6,9 +6,11 @@ from pytensor.graph import Variable
 
 from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.coordinates import plain_labels
+from pmde._inputs.doses import Doses
 from pmde._inputs.draws import Draws
 from pmde._inputs.messages import warn
-from pmde._inputs.types import Data, Dims, Idata, Likelihood, Matrix, Seed
+from pmde._inputs.types import Data, Dims, Idata, Matrix, Seed
+from pmde._inputs.varying import Coefficient
 from pmde._model.model import Request
 from pmde._observations.gaussian import log_density
 from pmde._observations.laplace import Laplace
@@ -18,7 +20,7 @@ from pmde._plots.series import plot_innovations
 from pmde._posterior import correction, figures
 from pmde._posterior.entries import by_entry, without_each
 from pmde._posterior.prediction import Prediction
-from pmde._posterior.replicates import ask
+from pmde._posterior.replicates import Noise, ask
 
 
 class Posterior:
@@ -44,9 +46,7 @@ class Posterior:
     def __repr__(self) -> str:
         return f"<Posterior {self._name!r}>"
 
-    def _ask(
-        self, request: Request, pred_noise: Data | Likelihood, offset: Data | None
-    ) -> Prediction:
+    def _ask(self, request: Request, pred_noise: Noise, offset: Coefficient | None) -> Prediction:
         """Read a prediction's arguments, for a user who may have forgotten the offset."""
         prediction = ask(self._observations, request, pred_noise, 0 if offset is None else offset)
         fitted, whole = self._observations.offset, not request.states and request.component is None
@@ -105,10 +105,14 @@ class Posterior:
         *,
         states: bool = False,
         component: str | int | None = None,
-        pred_noise: Data | Likelihood = False,
-        offset: Data | None = None,
+        pred_noise: Noise = False,
+        offset: Coefficient | None = None,
         inputs: Data | None = None,
         unit: Data | None = None,
+        doses: Doses | None = None,
+        covariates: Data | None = None,
+        average: Data = 0,
+        filtered: bool = False,
         progressbar: bool = True,
     ) -> xr.Dataset:
         """The ``"mean"`` and ``"sd"`` of the output, mixed over the draws.
@@ -133,6 +137,16 @@ class Posterior:
             One row for each row of `at`. Only rows after the unit's last fitted time are read.
         unit
             One label for each row of `at`, or one for all. Without `at`, the units to give.
+        doses
+            Added to those of the fit, from the unit's last reading on.
+        covariates
+            One row for each row of `at`. Between fitted rows the dynamics stay those of the fit, so
+            there only `Varying` outputs read it.
+        average
+            Give the mean over this long before each time; the default is the value at that time.
+        filtered
+            Use only the readings at or before each time. The result is NaN until they pin any flat
+            directions. The parameters' draws have still seen all the data.
 
         Returns
         -------
@@ -140,7 +154,8 @@ class Posterior:
             Over ``time``, or with units over ``row``; then ``output`` or ``state``. For a field,
             over ``point``, ``node`` or the grid's axes.
         """
-        query = self._ask(Request(at, states, component, inputs, unit), pred_noise, offset)
+        request = Request(at, states, component, inputs, unit, None, doses, covariates, average)
+        query = self._ask(request._replace(filtered=bool(filtered)), pred_noise, offset)
         return query.moments(Draws(idata), progressbar)
 
     def sample(
@@ -152,10 +167,13 @@ class Posterior:
         random_seed: Seed = None,
         states: bool = False,
         component: str | int | None = None,
-        pred_noise: Data | Likelihood = False,
-        offset: Data | None = None,
+        pred_noise: Noise = False,
+        offset: Coefficient | None = None,
         inputs: Data | None = None,
         unit: Data | None = None,
+        doses: Doses | None = None,
+        covariates: Data | None = None,
+        average: Data = 0,
         progressbar: bool = True,
     ) -> xr.DataArray:
         """Joint paths, leading with chain and draw.
@@ -163,7 +181,8 @@ class Posterior:
         There is one path for each posterior draw, or `draws` in all as one chain, whose parameters
         are picked at random and as evenly as possible. The other arguments are those of `predict`.
         """
-        query = self._ask(Request(at, states, component, inputs, unit), pred_noise, offset)
+        request = Request(at, states, component, inputs, unit, None, doses, covariates, average)
+        query = self._ask(request, pred_noise, offset)
         return query.paths(Draws(idata), draws, random_seed, progressbar).rename(self._name)
 
     def conditional(
@@ -174,17 +193,21 @@ class Posterior:
         dims: Dims = None,
         states: bool = False,
         component: str | int | None = None,
-        pred_noise: Data | Likelihood = False,
-        offset: Data | None = None,
+        pred_noise: Noise = False,
+        offset: Coefficient | None = None,
         inputs: Data | None = None,
         unit: Data | None = None,
+        doses: Doses | None = None,
+        covariates: Data | None = None,
+        average: Data = 0,
     ) -> Variable:
         """Add a joint path to the current model, for `pm.sample_posterior_predictive`.
 
         It is a function of the parameters and of the new standard normals ``{name}_normals``, and
         has no gradient. The other arguments are those of `predict`.
         """
-        query = self._ask(Request(at, states, component, inputs, unit, dims), pred_noise, offset)
+        request = Request(at, states, component, inputs, unit, dims, doses, covariates, average)
+        query = self._ask(request, pred_noise, offset)
         return query.variable(name, dims)
 
     def compute_log_likelihood(
@@ -250,9 +273,12 @@ class Posterior:
         random_seed: Seed = None,
         states: bool = False,
         component: str | int | None = None,
-        offset: Data | None = None,
+        offset: Coefficient | None = None,
         inputs: Data | None = None,
         unit: Data | None = None,
+        doses: Doses | None = None,
+        covariates: Data | None = None,
+        average: Data = 0,
         progressbar: bool = True,
     ) -> xr.DataTree:
         """Move parameters and paths from Laplace's approximation toward the exact posterior.
@@ -272,7 +298,8 @@ class Posterior:
             ``importance`` has ``pareto_k``, ``ess``, and for each draw before resampling its
             ``weight`` and its ``log_ratio``, which estimates the exact evidence over Laplace's.
         """
-        query = self._ask(Request(at, states, component, inputs, unit), False, offset)
+        request = Request(at, states, component, inputs, unit, None, doses, covariates, average)
+        query = self._ask(request, False, offset)
         if not isinstance(laplace := self._observations, Laplace):
             raise ValueError(
                 "With sigma or chol the posterior is exact: there is nothing to correct."
@@ -315,10 +342,13 @@ class Posterior:
         ax: Panels | None = None,
         states: bool = False,
         component: str | int | None = None,
-        pred_noise: Data | Likelihood = False,
-        offset: Data = 0,
+        pred_noise: Noise = False,
+        offset: Coefficient = 0,
         inputs: Data | None = None,
         unit: Data | None = None,
+        doses: Doses | None = None,
+        covariates: Data | None = None,
+        average: Data = 0,
         positions: Data | None = None,
         progressbar: bool = True,
     ) -> Panels:
@@ -327,14 +357,15 @@ class Posterior:
         In time and on a line there are bands of one and two standard deviations, with a panel for
         each unit and each output or state. `unit` may list some units; with `at`, each is drawn at
         those times. Without `offset`, the data are drawn less their fitted offset. Readings on
-        another scale than the output, such as counts, are drawn only with `pred_noise`.
+        another scale than the output, such as counts, get a second axis unless `pred_noise` puts
+        the bands on theirs. Doses are marked along the bottom.
 
         Other fields get maps of the mean and the sd. A grid of three axes shows its middle slice
         along the last. `positions` places a graph's nodes, as (nodes, 2) or a dict by label. The
         other arguments are those of `predict`.
         """
-        request, draws = Request(at, states, component, inputs, unit), Draws(idata)
+        request = Request(at, states, component, inputs, unit, None, doses, covariates, average)
         figure = figures.compose(
-            self._name, self._observations, request, pred_noise, offset, draws, progressbar
+            self._name, self._observations, request, pred_noise, offset, Draws(idata), progressbar
         )
         return self._model.plot(figure._replace(positions=positions), ax)

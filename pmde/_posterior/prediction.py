@@ -45,6 +45,11 @@ class Prediction:
     noise: Tensor  # the errors' standard deviation
     free: bool = False  # variables that the draws lack are drawn anew for each path
 
+    @property
+    def extras(self) -> list[Tensor]:
+        """What it depends on beside the observations' parameters."""
+        return [self.offset, self.noise, *self.targets.parameters]
+
     def label(self, moments: dict[str, np.ndarray]) -> xr.Dataset:
         """Moments as a result."""
         return xr.Dataset({name: self.targets.wrap(x, {}) for name, x in moments.items()})
@@ -52,11 +57,13 @@ class Prediction:
     def moments(self, draws: Draws, show: bool) -> xr.Dataset:
         """The mean and standard deviation of the mixture over the draws."""
 
-        def one(case: Case, offset: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            mean, variance = case.factor.moments(self.targets)
+        def one(
+            case: Case, offset: np.ndarray, noise: np.ndarray, *own: np.ndarray
+        ) -> tuple[np.ndarray, np.ndarray]:
+            mean, variance = case.factor.moments(self.targets.at(own))
             return mean + offset, variance + noise**2
 
-        return self.label(mix(self.observations.each(one, draws, show, (self.offset, self.noise))))
+        return self.label(mix(self.observations.each(one, draws, show, self.extras)))
 
     def batches(
         self,
@@ -70,15 +77,16 @@ class Prediction:
         """For each draw in `index`, as many paths as `counts` says."""
         counts, source = iter(counts), normals or (lambda *size: rng.standard_normal(size))
 
-        def one(case: Case, offset: np.ndarray, noise: np.ndarray) -> Batch:
-            paths = case.factor.draw(self.targets, source, next(counts))
+        def one(case: Case, offset: np.ndarray, noise: np.ndarray, *own: np.ndarray) -> Batch:
+            paths = case.factor.draw(self.targets.at(own), source, next(counts))
             values = paths.values + offset
             if noise.any():
                 values += noise * source(*values.shape)
             return Batch(paths._replace(values=values), case)
 
-        extras = self.offset, self.noise
-        return self.observations.each(one, draws, show, extras, index, rng if self.free else None)
+        return self.observations.each(
+            one, draws, show, self.extras, index, rng if self.free else None
+        )
 
     def check_count(self, count: int) -> None:
         """Refuse more paths than memory could hold."""
@@ -101,9 +109,7 @@ class Prediction:
     def _one_by_one(self, sweep: Sweep) -> np.ndarray:
         """A path for each source. Those that share their parameters share a solve."""
         sources, most = sweep.sources, self.targets.batch_size
-        if self.free and any(
-            map(is_symbolic, (*self.observations.parameters, self.offset, self.noise))
-        ):
+        if self.free and any(map(is_symbolic, (*self.observations.parameters, *self.extras))):
             most = 1
         order, out = (
             np.argsort(sources, kind="stable"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pymc as pm
@@ -10,11 +11,13 @@ import xarray as xr
 from pytensor.graph import Variable
 
 from pmde._inputs.arrays import INTERPRETED
-from pmde._inputs.draws import Draws, freeze
-from pmde._inputs.types import Data, Dims, Likelihood
+from pmde._inputs.draws import Draws
+from pmde._inputs.types import Dims, Likelihoods
 from pmde._inputs.variables import add_variable, check_new_variable
+from pmde._inputs.varying import Coefficient
 from pmde._model.contract import Parameters
 from pmde._model.model import Request
+from pmde._observations.by_output import ByOutput, one_for_each
 from pmde._observations.family import Family
 from pmde._observations.gaussian import GaussianErrors
 from pmde._observations.laplace import Laplace
@@ -23,6 +26,7 @@ from pmde._observations.screening import fits, varies_by_row
 from pmde._ops.arrays import Normals
 from pmde._posterior.prediction import Batch, Prediction, mix
 
+type Noise = Coefficient | Likelihoods
 ROUNDS, PATHS = 10, 400  # the moments of readings come from this many rounds of this many draws
 
 
@@ -70,15 +74,22 @@ class Replicates(Prediction):
         return self.family.draw(f.reshape(self.axes), self.parameters)
 
 
-def _through_likelihood(
-    laplace: Laplace, latent: Prediction, pred_noise: Data | Likelihood
-) -> Replicates:
+def is_likelihood(pred_noise: Noise) -> bool:
+    """Whether `pred_noise` is a function, or one for each output."""
+    return any(map(callable, pred_noise if isinstance(pred_noise, list | tuple) else [pred_noise]))
+
+
+def _through_likelihood(laplace: Laplace, latent: Prediction, pred_noise: Noise) -> Replicates:
     family, targets = laplace.family, latent.targets
     parameters, axes = laplace.split(laplace.parameters)[0][1:], family.shape
-    if callable(pred_noise):
+    if is_likelihood(pred_noise):
         axes = targets.wrap(np.zeros(targets.shape), {}).shape
-        family = Family(pred_noise, np.zeros(axes))
-        parameters = [freeze(x) for x in family.parameters]
+        given = one_for_each("pred_noise", cast(Likelihoods, pred_noise), targets.shape[1])
+        if isinstance(given, Sequence):
+            family = ByOutput([Family(x, np.zeros(axes[:1])) for x in given])
+        else:
+            family = Family(given, np.zeros(axes))
+        parameters = laplace.frozen(family.parameters)
         if not fits(family, axes):
             raise ValueError(
                 f"pred_noise does not give one value for each of the outputs, of shape {axes}. "
@@ -102,22 +113,28 @@ def _through_likelihood(
 def ask(
     observations: Observations,
     request: Request,
-    pred_noise: Data | Likelihood = False,
-    offset: Data = 0,
+    pred_noise: Noise = False,
+    offset: Coefficient = 0,
     own_rows: bool = False,
 ) -> Prediction:
     """Read the arguments of a prediction. With `own_rows` they are matched as the model's were."""
     is_flag, model = isinstance(pred_noise, bool | np.bool_), observations.model
     noisy = not is_flag or bool(pred_noise)
+    if request.filtered and not isinstance(observations, GaussianErrors):
+        raise ValueError(
+            "filtered=True needs Gaussian errors, and this fit has a likelihood. Condition on the "
+            "readings up to each time instead."
+        )
     request = request._replace(errors=is_flag and noisy, all_rows=observations.needs_all_rows)
     targets = (
         replace(model.own_rows(request), frame=model.frame) if own_rows else model.select(request)
     )
+    targets = targets.at(observations.frozen(targets.parameters))
     frame, needed, noise = targets.frame, np.ones(targets.shape, bool), np.zeros((1, 1))
     if noisy and "state" in targets.last:
         raise ValueError("pred_noise adds errors to outputs, not states. Drop one of the two.")
     if noisy and isinstance(observations, GaussianErrors):
-        if callable(pred_noise):
+        if is_likelihood(pred_noise):
             raise TypeError(
                 "pred_noise is a function, but the errors are Gaussian. Pass their sds."
             )

@@ -1,6 +1,8 @@
 """What every process does, in time or on a domain."""
 
+from copy import copy
 from dataclasses import replace
+from html import escape
 
 import numpy as np
 import pymc as pm
@@ -10,9 +12,12 @@ from pytensor.graph import Variable
 from scipy import sparse
 
 from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.doses import Doses
 from pmde._inputs.draws import Draws
-from pmde._inputs.types import Data, Dims, Idata, Likelihood, Matrix, Seed
+from pmde._inputs.operands import Operand
+from pmde._inputs.types import Data, Dims, Idata, Likelihoods, Matrix, Seed
 from pmde._inputs.variables import add_variable, check_name, check_new_variable
+from pmde._inputs.varying import Coefficient, read_coefficient
 from pmde._model.covariance import Covariance
 from pmde._model.forms import form_of
 from pmde._model.model import Call, Component, Given, Request
@@ -32,13 +37,17 @@ def _observed(given: Given, y: np.ndarray) -> Variable:
     return data if data.ndim == len(shape) else data.reshape((-1, *shape[1:]))
 
 
-class Process[C: Component]:
+class Process[C: Component](Operand):
     """A Gaussian process: one equation, or a sum ``a + b`` of independent ones.
+
+    ``c * process`` scales the output and `mean`, and leaves flat directions their density of 1. In
+    time, c may be a scalar, one value for each unit or a `Varying`; for a field, a scalar.
 
     In time, X is times in any order and with repeats: numbers, periods, or with a `time_unit`,
     dates. For a field it is coordinates on a grid, with columns matched by name or else by order;
     labels of a graph's nodes; a sparse matrix of linear functionals; or None for the whole domain.
-    Only processes in time take `chol`, `inputs`, `states` and units.
+    Only processes in time take `chol`, `inputs`, `doses`, `covariates`, `average`, `states` and
+    units.
     """
 
     def __init__(self, terms: tuple[C, ...]) -> None:
@@ -50,7 +59,18 @@ class Process[C: Component]:
         return self._terms[0].name if len(self._terms) == 1 else None
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {' + '.join(map(repr, self._terms))}>"
+        lines = [f"{term.name}: " * bool(term.name) + repr(term) for term in self._terms]
+        return f"<{type(self).__name__}: {'\n  + '.join(lines)}>"
+
+    def _repr_html_(self) -> str:
+        return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(repr(self)[1:-1])}</pre>'
+
+    def __mul__(self, factor: Coefficient) -> "Process[C]":
+        value, product = read_coefficient("The factor of the process", factor), copy(self)
+        product._terms = tuple(term.scaled(value) for term in self._terms)
+        return product
+
+    __rmul__ = __mul__
 
     def __add__(self, other: object) -> "Process[C]":
         if not isinstance(other, Process):
@@ -66,7 +86,11 @@ class Process[C: Component]:
         return self if isinstance(other, int) and other == 0 else self + other  # for sum()
 
     def _read(
-        self, call: Call, sigma: Data | None, likelihood: Likelihood | None, offset: Data
+        self,
+        call: Call,
+        sigma: Coefficient | None,
+        likelihood: Likelihoods | None,
+        offset: Coefficient,
     ) -> tuple[Observations, Given]:
         check_errors(sigma, call.chol, likelihood)
         model, given = self._form.read(
@@ -80,14 +104,17 @@ class Process[C: Component]:
         name: str,
         X: Matrix | None,
         y: Data | None = None,
-        sigma: Data | None = None,
+        sigma: Coefficient | None = None,
         *,
-        chol: Data | None = None,
-        likelihood: Likelihood | None = None,
-        offset: Data = 0,
+        chol: Coefficient | None = None,
+        likelihood: Likelihoods | None = None,
+        offset: Coefficient = 0,
         inputs: Data | None = None,
         unit: Data | None = None,
         unit_dim: str | None = None,
+        doses: Doses | None = None,
+        covariates: Data | None = None,
+        average: Data = 0,
         dims: Dims = None,
         independent: bool = False,
     ) -> Posterior:
@@ -110,7 +137,7 @@ class Process[C: Component]:
         likelihood
             In place of `sigma`, a function from the output plus `offset`, shaped like `y`, to a
             pointwise distribution: ``lambda f: pm.Poisson.dist(pm.math.exp(f))``. Laplace's method
-            then integrates the process out.
+            then integrates the process out. A list has one function for each output.
         offset
             Added to the output, broadcast against `y`: a regression term, say.
         inputs
@@ -119,13 +146,20 @@ class Process[C: Component]:
             One label for each row. Units are independent given the coefficients.
         unit_dim
             The model's coordinate that orders coefficients with one value per unit.
+        doses
+            `Doses`, which have times of their own.
+        covariates
+            A table with one row for each row of X, whose columns `Varying` reads.
+        average
+            Each reading is the output's mean from X − `average` to X; in discrete time, over that
+            many steps up to X. It broadcasts as `sigma` does, and 0 is a reading at an instant.
         dims
             The dimensions of the observed variable, which is in the order of their coordinates.
         independent
             Says that a second `observe` of this process is meant to be a separate realisation.
         """
         check_name(name, y)
-        call = Call(X, y, chol, inputs, unit, unit_dim, dims)
+        call = Call(X, y, chol, inputs, unit, unit_dim, dims, doses, covariates, average)
         observations, given = self._read(call, sigma, likelihood, offset)
         dims, model = check_new_variable(name, dims, given.shape), pm.modelcontext(None)
         value = _observed(given, observations.y)
@@ -138,19 +172,22 @@ class Process[C: Component]:
         self,
         X: Matrix | None,
         y: Data,
-        sigma: Data | None = None,
+        sigma: Coefficient | None = None,
         *,
-        chol: Data | None = None,
-        likelihood: Likelihood | None = None,
-        offset: Data = 0,
+        chol: Coefficient | None = None,
+        likelihood: Likelihoods | None = None,
+        offset: Coefficient = 0,
         inputs: Data | None = None,
         unit: Data | None = None,
         unit_dim: str | None = None,
+        doses: Doses | None = None,
+        covariates: Data | None = None,
+        average: Data = 0,
         dims: Dims = None,
     ) -> Posterior:
         """The `Posterior` that `observe` returns, with no variable in any model."""
         check_name("y", y)
-        call = Call(X, y, chol, inputs, unit, unit_dim, dims)
+        call = Call(X, y, chol, inputs, unit, unit_dim, dims, doses, covariates, average)
         return Posterior(self.name or "y", self._read(call, sigma, likelihood, offset)[0])
 
     def prior(
@@ -162,6 +199,9 @@ class Process[C: Component]:
         inputs: Data | None = None,
         unit: Data | None = None,
         unit_dim: str | None = None,
+        doses: Doses | None = None,
+        covariates: Data | None = None,
+        average: Data = 0,
         dims: Dims = None,
     ) -> Variable:
         """Add the output at X to the current model as a latent variable, for any likelihood.
@@ -173,7 +213,7 @@ class Process[C: Component]:
         operator costs no factorisation. In a sum of fields, these names hold each term's position.
         """
         check_name(name)
-        call = Call(X, inputs=inputs, unit=unit, unit_dim=unit_dim, dims=dims)
+        call = Call(X, None, None, inputs, unit, unit_dim, dims, doses, covariates, average)
         model = self._form.read(self._terms, call)[0]
         variable, latent = model.add_prior(name, reparameterize, dims)
         variable.tag.pmde = latent
@@ -191,6 +231,9 @@ class Process[C: Component]:
         dims: Dims = None,
         states: bool = False,
         component: str | int | None = None,
+        doses: Doses | None = None,
+        covariates: Data | None = None,
+        average: Data = 0,
     ) -> Variable:
         """Continue `given`, a variable from `prior`, to `at`, hidden states included.
 
@@ -202,7 +245,8 @@ class Process[C: Component]:
             raise ValueError(
                 "given is not a variable of this process. Pass what its prior method returned."
             )
-        targets = latent.model.select(Request(at, states, component, inputs, unit, dims))
+        request = Request(at, states, component, inputs, unit, dims, doses, covariates, average)
+        targets = latent.model.select(request)
         positions = targets.positions(dims)
         dims = check_new_variable(name, dims, positions.shape)
         draw = latent.model.continue_prior(name, latent.states, targets)
@@ -215,13 +259,16 @@ class Process[C: Component]:
         *,
         draws: int | None = None,
         random_seed: Seed = None,
-        sigma: Data | None = None,
-        chol: Data | None = None,
-        offset: Data = 0,
+        sigma: Coefficient | None = None,
+        chol: Coefficient | None = None,
+        offset: Coefficient = 0,
         states: bool = False,
         inputs: Data | None = None,
         unit: Data | None = None,
         unit_dim: str | None = None,
+        doses: Doses | None = None,
+        covariates: Data | None = None,
+        average: Data = 0,
         progressbar: bool = True,
     ) -> xr.DataArray:
         """Draw paths with no data attached; with `sigma` or `chol`, draw readings.
@@ -233,8 +280,8 @@ class Process[C: Component]:
         source, noisy = Draws(idata), sigma is not None or chol is not None
         if noisy:
             check_errors(sigma, chol, None)
-        call = Call(X, None, chol, inputs, unit, unit_dim, coords=source.dim_labels())
-        model = self._form.read(self._terms, call)[0]
+        call = Call(X, None, chol, inputs, unit, unit_dim, None, doses, covariates, average)
+        model = self._form.read(self._terms, call._replace(coords=source.dim_labels()))[0]
         if model.has_flat:
             raise ValueError(
                 "start is diffuse, or operator has a null space, which is no distribution to draw "

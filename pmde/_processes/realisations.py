@@ -6,16 +6,17 @@ from weakref import WeakKeyDictionary
 import pymc as pm
 
 from pmde._inputs.messages import warn
+from pmde._model.model import Component
 
 # For each model, the first variable that each term has gone into.
 _FIRST: WeakKeyDictionary[pm.Model, dict[object, str]] = WeakKeyDictionary()
 
 
-def note_realisation(name: str, terms: Iterable[object], independent: bool) -> None:
+def note_realisation(name: str, terms: Iterable[Component], independent: bool) -> None:
     """Record a new variable of the current model, and warn unless it is meant to be separate."""
     model = pm.modelcontext(None)
     first, own = _FIRST.setdefault(model.root, {}), model.name_for(name)
-    earlier = {first.setdefault(term, own) for term in terms} - {own}
+    earlier = {first.setdefault(term.unscaled, own) for term in terms} - {own}
     if earlier and not independent:
         warn(
             f"{name!r} is a separate realisation from {min(earlier)!r}, though they come from one "

@@ -3,18 +3,22 @@
 They are the yardstick for the fast solvers, so they share no arithmetic with them.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy import linalg, sparse
 
+from pmde._solvers.kalman.system import DIFFUSE, PROPER
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Equation:
-    """dx = (Fx + Bu) dt + G dW, or xᵢ = Fxᵢ₋₁ + Buᵢ + Gεᵢ, with output Cx + Du.
+    """dx = (Fx + Bu) dt + G dW, or xᵢ = Fxᵢ₋₁ + Buᵢ + Gεᵢ, with output Cx + Du + mean.
 
-    The first `flat` states start diffuse. The others start stationary, or else with the covariance
-    factor `scale`. The arrays may lead with batch axes, but not for the functions here.
+    The states whose role is proper start stationary, or else at `start` with the covariance factor
+    `scale`. The arrays may lead with batch axes, but not for the functions here.
     """
 
     F: np.ndarray
@@ -23,9 +27,22 @@ class Equation:
     C: np.ndarray
     D: np.ndarray
     scale: np.ndarray
-    flat: int
+    start: np.ndarray
+    mean: np.ndarray
+    reset: np.ndarray  # which states begin a step at zero
+    roles: np.ndarray
     stationary: bool
     discrete: bool
+
+    @property
+    def flat(self) -> np.ndarray:
+        """The diffuse states."""
+        return np.flatnonzero(self.roles == DIFFUSE)
+
+    @property
+    def proper(self) -> np.ndarray:
+        """The states that have a distribution at the start."""
+        return np.flatnonzero(self.roles == PROPER)
 
 
 def balance(F: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -63,30 +80,33 @@ def _transition(equation: Equation, h: float) -> tuple[np.ndarray, np.ndarray]:
 def _start_covariance(equation: Equation) -> np.ndarray:
     if not equation.stationary:
         return equation.scale @ equation.scale.T
-    P, rest = np.zeros_like(equation.F), slice(equation.flat, None)
-    F, units = balance(equation.F[rest, rest])
-    G = equation.G[rest] / units[:, None]
+    P, rest = np.zeros_like(equation.F), np.ix_(equation.proper, equation.proper)
+    F, units = balance(equation.F[rest])
+    G = equation.G[equation.proper] / units[:, None]
     if equation.discrete:
-        P[rest, rest] = linalg.solve_discrete_lyapunov(F, G @ G.T)
+        P[rest] = linalg.solve_discrete_lyapunov(F, G @ G.T)
     else:
-        P[rest, rest] = linalg.solve_continuous_lyapunov(F, -G @ G.T)
-    P[rest, rest] *= np.outer(units, units)
+        P[rest] = linalg.solve_continuous_lyapunov(F, -G @ G.T)
+    P[rest] *= np.outer(units, units)
     return P
 
 
-def _propagate(
-    equation: Equation, grid: np.ndarray, origin: float
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    lengths, index = np.unique(np.diff(grid, prepend=origin), return_inverse=True)
-    distinct = [_transition(equation, h) for h in lengths]
-    return [distinct[i] for i in index]
+def _moves(
+    equations: Sequence[Equation], steps: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """`_transition` for each step, under that step's equation."""
+    distinct = cache(_transition)
+    for equation, h in zip(equations, steps, strict=True):
+        A, Q = distinct(equation, h)
+        yield A * ~equation.reset, Q
 
 
 def covariance(equation: Equation, t: np.ndarray, s: np.ndarray, origin: float) -> np.ndarray:
     """Cov(f(t), f(s)) = C·A(t − s)·P(s)·Cᵀ for t ≥ s, with outputs varying fastest."""
     C, (p, n) = equation.C, equation.C.shape
     grid = np.union1d(t, s)
-    steps, P, variances = _propagate(equation, grid, origin), _start_covariance(equation), []
+    steps = list(_moves([equation] * len(grid), np.diff(grid, prepend=origin)))
+    P, variances = _start_covariance(equation), []
     for A, Q in steps:
         P = A @ P @ A.T + Q
         variances.append(P)
@@ -109,14 +129,25 @@ def covariance(equation: Equation, t: np.ndarray, s: np.ndarray, origin: float) 
     return K.transpose(0, 2, 1, 3).reshape(len(t) * p, len(s) * p)
 
 
-def flat_directions(equation: Equation, t: np.ndarray, origin: float) -> np.ndarray:
-    """The output's response to each diffuse state, one column each."""
-    grid, rows = np.unique(t, return_inverse=True)
-    states, responses = np.eye(len(equation.F))[:, : equation.flat], []
-    for A, _ in _propagate(equation, grid, origin):
+def chain_covariance(equations: Sequence[Equation], steps: np.ndarray) -> np.ndarray:
+    """`covariance` at rows in order, each with an equation for its outputs and its step."""
+    count, (p, n), P = len(steps), equations[0].C.shape, _start_covariance(equations[0])
+    K, cross = np.zeros((count, p, count, p)), np.zeros((n, count * p))
+    for i, (A, Q) in enumerate(_moves(equations, steps)):
+        P, C = A @ P @ A.T + Q, equations[i].C
+        cross[:, : i * p], cross[:, i * p : (i + 1) * p] = A @ cross[:, : i * p], P @ C.T
+        K[i, :, : i + 1] = (C @ cross[:, : (i + 1) * p]).reshape(p, i + 1, p)
+        K[:i, :, i] = K[i, :, :i].transpose(1, 2, 0)
+    return K
+
+
+def flat_directions(equations: Sequence[Equation], steps: np.ndarray) -> np.ndarray:
+    """The outputs' response to each diffuse state, as (rows in order, outputs, states)."""
+    states, responses = np.eye(len(equations[0].F))[:, equations[0].flat], []
+    for equation, (A, _) in zip(equations, _moves(equations, steps), strict=True):
         states = A @ states
         responses.append(equation.C @ states)
-    return np.array(responses)[rows].reshape(len(t) * len(equation.C), equation.flat)
+    return np.array(responses)
 
 
 def triangle(R: np.ndarray, u: np.ndarray, pins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import assert_close, seeds, stable_matrix
-from scipy import integrate, signal
+from scipy import integrate, linalg, signal
 
 from pmde import ODE, SDE, D, Dynamics, Start, StateSpace
 
@@ -199,3 +199,26 @@ def test_the_phase_is_that_of_a_fine_grid_unwrapped(seed, discrete):
 def test_a_delay_lags_in_proportion():
     delay = StateSpace(np.eye(6, k=-1), 1, B=np.eye(6)[0], C=np.eye(6)[5])
     assert_close(Dynamics(delay).frequency_response(3).phase, -15)
+
+
+def test_responses_to_the_noise():
+    A, G, t = np.array([[-1, 0.4], [0.3, -0.5]]), np.array([[1, 0], [0.5, 2]]), [0, 1, 2.5]
+    expected = [linalg.expm(A * x) @ G for x in t]
+    assert_close(Dynamics(SDE(A, G)).impulse_response(t), expected)
+    driven = Dynamics(SDE(A, G, B=[1, 0], delay=1) + SDE(-1, 3, C=[[1], [0]])).noise
+    assert_close(driven.impulse_response(t)[..., :2], expected)
+    assert_close(driven.gain(), np.c_[-np.linalg.solve(A, G), [3, 0]])
+    lagged = Dynamics(StateSpace(A / 2, G)).impulse_response([0, 2])
+    assert_close(lagged, [G, A @ A @ G / 4])
+
+
+def test_delays_shift_the_responses():
+    t, omega, delays = np.linspace(0, 3, 13), np.array([0.1, 9]), np.array([0.6, 0])
+    plain, late = (Dynamics(SDE(-2, 1, B=[[2, 3]], D=[1, 0], delay=x)) for x in (0, delays))
+    since = t[:, None] - delays
+    expected = ([1, 0] + (1 - np.exp(-2 * since)) * [1, 1.5]) * (since >= 0)
+    assert_close(late.step_response(t), expected)
+    shift = late.frequency_response(omega).phase - plain.frequency_response(omega).phase
+    assert_close(shift, -np.outer(omega, delays))
+    with pytest.raises(ValueError, match="has a delay"):
+        late.to_scipy()

@@ -6,6 +6,7 @@ is in no pool must be listed as having no labels, so a new one cannot be forgott
 
 import inspect
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -26,7 +27,8 @@ UNLABELLED = {
     *("name", "draws", "random_seed", "progressbar", "ax", "states", "component", "per", "paths"),
     *("independent", "reparameterize", "given", "likelihood", "unit_dim", "hold", "time_unit"),
     *("null", "scaled", "solver", "max_memory", "domain", "prob", "chain", "draw", "t", "omega"),
-    *("posterior", "tolerance", "source", "nu", "order", "options", "eval_gradient"),
+    *("posterior", "tolerance", "source", "nu", "order", "options", "eval_gradient", "filtered"),
+    *("doses", "covariates"),  # by row, and so by position
 }
 LABELS = {
     "state": ["s", "r"],
@@ -90,6 +92,7 @@ def methods(instance):
 def drawn(axes):
     lines = [line.get_xydata().ravel() for axis in np.ravel(axes) for line in axis.lines]
     colours = [x.get_array() for axis in np.ravel(axes) for x in axis.collections]
+    plt.close("all")
     return np.concatenate([*lines, *(np.ravel(x) for x in colours if x is not None)])
 
 
@@ -115,7 +118,8 @@ def ask_posterior(posterior, pool, idata, absent):
             found = found["log_likelihood"].to_dataset()
         results[name] = drawn(found) if "plot" in name else found
     results["conditional"] = at_start(results["conditional"])
-    return results | {"validate": call(pmde.validate, pool, posterior=posterior)["pmde"]}
+    table = call(pmde.validate, pool, posterior=posterior)  # rounding picks its other rows' entries
+    return results | {"validate": [table["pmde"].iloc[0], *table.ok]}
 
 
 def draws_of(make, dim):
@@ -131,12 +135,19 @@ def in_time(make):
         "A": make.square([[-0.9, 0.2], [0.1, -0.5]], "state", keep=True),
         **{"noise": make("state"), "B": make("state", "input"), "C": make("output", "state")},
         **{"D": make("output", "input"), "mean": make("output"), "start": start},
+        "delay": make("input"),
     }
     rows = {"X": t, "unit": unit, "inputs": make("input", row=8), "dims": ("row", "output")}
     fit = rows | {"y": make("output", row=8), "offset": make("output", row=8), "name": "read"}
-    fit |= {"sigma": make("output"), "chol": make("output", source=3).T}
+    rows["average"] = 0
+    fit |= {
+        "average": make("output") / 3,
+        "sigma": make("output"),
+        "chol": make("output", source=3).T,
+    }
     new = {"at": [2.0, 3], "unit": "o", "inputs": make("input", row=2), "dims": ("new", "output")}
     new |= {"offset": make("output"), "pred_noise": make("output"), "positions": None}
+    new |= {"average": make("output")}
     idata, results = draws_of(make, "id"), {}
     with pm.Model(coords=LABELS | {"row": range(8), "new": range(2)}):
         rate = pm.Flat("rate", dims="id")
@@ -148,13 +159,14 @@ def in_time(make):
         results["prior"] = at_start(f)
         results["continued"] = at_start(call(process.conditional, new, name="g", given=f))
         for kind in (pmde.SDE, pmde.StateSpace):
-            other = call(call(kind, matrices | {"start": None}).condition, fit, "sigma")
+            other = call(call(kind, matrices | {"start": None}).condition, fit, "sigma", average=0)
             results[kind] = other.log_marginal_likelihood()
     dynamics = pmde.Dynamics(posterior, idata)
     results |= {"gain": dynamics.gain().sel(input=LABELS["input"]), "modes": dynamics.modes()}
 
     scalar = {"operator": D**2 + make("id") * D + make("id"), "noise": make("id")}
     scalar |= {"output": D + make("id"), "forcing": make("id", "input"), "mean": make("id")}
+    scalar |= {"delay": make("id", "input")}
     scales = {name: make("id") for name in ("amplitude", "length_scale", "period", "quality")}
     families = [call(f, scales) for f in (kernels.matern, kernels.oscillator)]
     spline = call(kernels.spline, scales, start=pmde.Start(0, 1))
@@ -180,7 +192,7 @@ def on_a_domain(make, domain, dims, X, at):
 
     field = {"operator": nodes() - nodes() * laplacian, "noise": nodes(), "forcing": nodes()}
     field = call(pmde.Field, field | {"mean": nodes(), "null_basis": None}, domain=domain)
-    absent = {"chol": None, "inputs": None, "unit": None}
+    absent = {"chol": None, "inputs": None, "unit": None, "average": 0}
     whole = absent | {"X": None, "at": None, "dims": dims, "name": "f", "pred_noise": nodes()}
     whole |= {"y": nodes(), "sigma": nodes(), "offset": nodes(), "positions": None}
     if dims == ("node",):

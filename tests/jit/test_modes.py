@@ -187,6 +187,6 @@ assert not any(name.startswith("pmde.") and name.endswith(".compiler") for name 
 
 @pytest.mark.slow
 def test_stock_numba_gives_the_dense_answers():
-    folders = Path(pmde.__file__).parents[1], Path(__file__).parent
+    folders = Path(pmde.__file__).parents[1], Path(__file__).parents[1]
     environment = {"PMDE_JIT": "stock", "PYTHONPATH": os.pathsep.join(map(str, folders))}
     subprocess.run([sys.executable, "-c", STOCK], env=os.environ | environment, check=True)

@@ -1,6 +1,8 @@
 """One field of a sum: its R and u, its null space, and the constant of its density."""
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +19,7 @@ from pmde._equations.operators import Expression
 from pmde._equations.stencil import Stencil
 from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.messages import warn
+from pmde._inputs.text import applied, describe, infix
 from pmde._inputs.types import Matrix, Tensor
 from pmde._inputs.values import Value, check_deviation
 from pmde._model.sketch import Sketch
@@ -77,7 +80,7 @@ class DomainEquation:
         name: str | None,
     ) -> None:
         self.domain, self.name, self.solver, self.max_memory = domain, name, solver, max_memory
-        self.is_flat = null == "flat"
+        self.is_flat, self.unscaled, self._operator = null == "flat", self, operator
         stand_ins, seen = Sketch(), []
 
         def sketch(value: Value) -> Tensor:
@@ -89,15 +92,8 @@ class DomainEquation:
         entries = self.stencil.entries(sketch)
         learned = [value for value in dict.fromkeys(seen) if is_symbolic(value.data)]
         self._entries = None if learned else entries
-        self.noise, self.mean = noise, mean
-        self.forcing = forcing
-        #: The coefficients that are variables.
-        self.variables = learned + [
-            v for v in (self.noise, self.mean, self.forcing) if is_symbolic(v.data)
-        ]
-        self._by_row = {value: self._rows_of(value) for value in (self.noise, self.forcing)}
-        self._check_coefficients()
-        self.is_forced = is_symbolic(self.forcing.data) or bool(self.forcing.data.any())
+        self._learned = learned
+        self._take(noise, forcing, mean)
 
         self.basis, order = null_spaces.known_null_space(self.stencil.monomials, domain)
         if null_basis is not None:
@@ -125,7 +121,34 @@ class DomainEquation:
             self._scales = self._unit_scales(entries)
 
     def __repr__(self) -> str:
-        return f"{self.name or 'unnamed'} on {self.domain!r}"
+        sources = [describe(self.forcing.data)] * self.is_forced
+        right = infix("+", [*sources, applied(describe(self.noise.data), "w")])
+        mean = f", mean {text}" if (text := describe(self.mean.data)) != "0" else ""
+        return f"{applied(repr(self._operator), 'f')} = {right}{mean} on {self.domain!r}"
+
+    def _take(self, noise: Value, forcing: Value, mean: Value) -> None:
+        self.noise, self.forcing, self.mean = noise, forcing, mean
+        #: The coefficients that are variables.
+        self.variables = self._learned + [v for v in (noise, mean, forcing) if is_symbolic(v.data)]
+        self._by_row = {value: self._rows_of(value) for value in (noise, forcing)}
+        self._check_coefficients()
+        self.is_forced = is_symbolic(forcing.data) or bool(forcing.data.any())
+
+    def scaled(self, factor: Value) -> "DomainEquation":
+        """The field multiplied by a scalar. Its null space keeps density 1."""
+        if factor.over(self.domain._axes).ndim:
+            raise ValueError(
+                f"{factor.name} has shape {factor.shape}, but that of a field must be a scalar. "
+                "For one by node, read the field through a matrix X of functionals."
+            )
+
+        def times(value: Value, by: Tensor) -> Value:
+            is_zero = not is_symbolic(value.data) and not value.data.any()
+            return value if is_zero else replace(value, data=value.data * by)
+
+        term, c = copy(self), factor.data
+        term._take(times(self.noise, abs(c)), times(self.forcing, c), times(self.mean, c))
+        return term
 
     def _rows_of(self, value: Value) -> np.ndarray | None:
         """Which of a value's entries belongs to each row of R."""

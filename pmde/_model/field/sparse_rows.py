@@ -39,9 +39,13 @@ from pmde._solvers import dense
 type Terms = tuple[DomainEquation, ...]
 
 
+_IN_TIME = ("chol", "states", "inputs", "unit", "unit_dim", "doses", "covariates", "filtered")
+
+
 def _refuse_time_arguments(arguments: Call | Request) -> None:
-    for name in ("chol", "states", "inputs", "unit", "unit_dim"):
-        if (x := getattr(arguments, name, None)) is not None and x is not False:
+    for name in (*_IN_TIME, "average"):
+        x = getattr(arguments, name, None)
+        if x is not None and x is not False and (name != "average" or np.any(x)):
             raise ValueError(
                 f"{name} belongs to processes in time, and this is a Field. Leave it out; for "
                 "independent replicates, call observe once for each."
@@ -213,10 +217,8 @@ class SparseRows(Model[DomainEquation]):
         return request, None
 
     def plot(self, figure: Figure, ax: Panels | None) -> Panels:
-        prediction, data, on_scale, label, positions = figure
+        prediction, data, on_scale, label, positions, _ = figure
         data = None if self.design.functionals else data
         if len(self.domain._steps) == 1:
-            return plot_line(
-                next(iter(self.domain._coords)), prediction, data if on_scale else None, label, ax
-            )
+            return plot_line(next(iter(self.domain._coords)), prediction, data, on_scale, label, ax)
         return plot_map(self.domain, prediction, data, label, positions, ax)

@@ -6,39 +6,38 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pmde._inputs.arrays import is_symbolic, require_numbers
+from pmde._inputs.arrays import current, is_symbolic, require_numbers
 from pmde._inputs.axes import Axis
 from pmde._inputs.clock import Clock, read_times
+from pmde._inputs.courses import Course
+from pmde._inputs.covariates import Covariates, read_covariates
 from pmde._inputs.dims import coords_of, model_coords
 from pmde._inputs.frames import Frame, Inputs, row_axis
-from pmde._inputs.matrices import Table, identity
+from pmde._inputs.matrices import Table
 from pmde._inputs.messages import warn
 from pmde._inputs.units import Coords, UnitAxis, Units, check_not_by_row, read_labels
 from pmde._inputs.values import Value, axes_of
 from pmde._model.model import Call
 from pmde._model.sketch import Sketch
-from pmde._model.time.blocks import Block, pack
+from pmde._model.time.assembly import assemble
+from pmde._model.time.by_row import Sources
+from pmde._model.time.dosing import bind_doses, not_before
 from pmde._model.time.equation import StateEquation
+from pmde._model.time.plan import Plan, shared_hold
 from pmde._model.time.problem import Problem
 from pmde._model.time.rows import Rows, follow, input_table
-from pmde._model.time.stability import check_stable
-from pmde._model.time.system import System
-from pmde._solvers.kalman.system import IMPULSE, STATIONARY, STEP, WHITE
+from pmde._model.time.windows import openings, read_lengths
+from pmde._solvers.kalman.schedule import WASHOUT
+from pmde._solvers.kalman.system import IMPULSE, STATIONARY, STEP
 
 
-def shared_hold(terms: tuple[StateEquation, ...]) -> int:
-    """The hold of the terms that have inputs."""
-    return next((term for term in terms if term.sketch.k), terms[0]).hold
-
-
-def check_agreement(terms: tuple[StateEquation, ...]) -> None:
-    """Refuse terms that cannot be added."""
+def check_agreement(terms: tuple[StateEquation, ...], sizes: bool = True) -> None:
+    """Refuse terms that cannot be added; for their `sizes` too, once those are settled."""
     driven = [term for term in terms if term.sketch.k]
     agreements = {
         "time_unit": len({term.time_unit for term in terms}),
-        "kind of time": len({term.hold == STEP for term in terms}),
-        "number of outputs": len({term.sketch.p for term in terms}),
-        "number of inputs, if they have any": len({term.sketch.k for term in driven}),
+        "number of outputs": sizes * len({term.sketch.p for term in terms}),
+        "number of inputs, if they have any": sizes * len({term.sketch.k for term in driven}),
         "hold, if they have inputs": len({term.hold for term in driven}),
     }
     for what, count in agreements.items():
@@ -88,8 +87,31 @@ def _check_infusion(terms: tuple[StateEquation, ...], rows: Rows) -> None:
         warn(
             "inputs is not zero in the first row, and the default start is at rest under that "
             "input, as if it had run for ever. If it begins there, pass start=Start(0, 0), or the "
-            "state that you know. To keep this start, pass start='stationary'."
+            "state that you know; or give it as doses=pmde.Doses(...). To keep this "
+            "start, pass start='stationary'."
         )
+
+
+def present(y: Value | None, rows: Rows, p: int) -> np.ndarray:
+    """Which entries have readings: all of them, unless `y` is known to lack some."""
+    if y is None or np.prod(y.shape) != len(rows) * p:
+        return np.ones((len(rows), p), bool)
+    return ~np.isnan(current("y", y.data)).reshape(len(rows), p)
+
+
+def _starts(
+    rows: Rows, lengths: np.ndarray, course: Course | None, origins: np.ndarray
+) -> np.ndarray:
+    """Each unit's earliest row, opening of a window, or dose whose time is known."""
+    starts = rows.earliest()
+    if lengths.any():
+        np.minimum.at(starts, rows.codes, openings(rows, lengths, origins).imag.min(axis=1))
+    if course is not None and not is_symbolic(course.time):
+        given = course.take(np.flatnonzero(course.kind != WASHOUT))
+        latest = np.nan_to_num(origins, nan=-np.inf).max(axis=1)
+        not_before(given, latest, "the Start", "Start earlier, or drop those doses.")
+        np.minimum.at(starts, given.unit, given.time)
+    return starts
 
 
 def bind_rows(
@@ -104,7 +126,7 @@ def bind_rows(
     if X is None:
         raise ValueError("X is missing. A process in time has no points of its own: give times.")
     hold, labels = shared_hold(terms), read_times("X", X)
-    clock = Clock(terms[0].time_unit, hold == STEP).set_by(labels)
+    clock = Clock(terms[0].time_unit, any(term.hold == STEP for term in terms)).set_by(labels)
     clock, live_times = clock.follow(X) if is_symbolic(X) else (clock, None)
     times, origins = clock.measure("X", labels), [term.origin(clock) for term in terms]
 
@@ -137,41 +159,47 @@ def bind_rows(
     rows.check_inputs(hold)
     rows.check_doses(hold, np.ones(len(rows), bool))
 
-    blocks = [term.block(units.bind) for term in terms]
-    for term, block in zip(terms, blocks, strict=True):
-        check_stable(term, block, units)
-    starts = np.full((len(units), len(terms) + (factor is not None)), np.nan)
+    begins = np.full((len(units), len(terms) + (factor is not None)), np.nan)
     for b, origin in enumerate(origins):
-        starts[:, b] = units.bind(origin, True)
-    if factor is not None:  # correlated errors are states that are drawn afresh at every row
-        parts = {"G": factor.entries(units.bind), "C": identity(factor.size)}
-        blocks.append(Block(factor.size, factor.size, 0, WHITE, parts=parts))
-    problem = Problem(
-        system=pack(blocks, hold),
-        rows=rows,
-        equations=terms,
-        origins=starts,
-        given=np.flatnonzero([term.has_start for term in terms]),
-        gapless=driven and hold == STEP and any(block.parts.get("B") for block in blocks),
-        live=follow(rows, live_times, unit, given),
-    )
-    problem.check_start("X", rows)
+        begins[:, b] = units.bind(origin, True)
+
+    every, covariates = np.arange(len(rows)), read_covariates(call.covariates, frame.rows)
+    fitted = Covariates.of(covariates, times + clock.zero, rows.codes)
+    sources = Sources(fitted, None, every, every >= 0)
+    frame.by_row = sources.at_own(units.bind, rows.codes, every)
+    lengths = read_lengths(call.average, frame, rows, present(readings, rows, terms[0].sketch.p))
+    course = bind_doses(call.doses, rows, terms)
+    starts = _starts(rows, lengths, course, begins)
+    plan = Plan(terms, factor, begins, rows, sources, lengths, course, starts, driven)
+    problem = replace(assemble(plan), live=follow(rows, live_times, unit, given))
+    problem.check_start("X", rows, lengths)
     problem.check_gaps("X")
     _check_infusion(terms, rows)
+    _ = problem.responses
     return problem, frame, readings
+
+
+def check_constant(problem: Problem) -> None:
+    """Refuse a problem whose coefficients are not the same numbers at all rows."""
+    require_numbers(problem.system.values)
+    if problem.system.shape.varying:
+        raise ValueError(
+            "The process is Varying, but this result needs coefficients that are constant in time. "
+            "Build it from the values at one row, or use simulate or validate."
+        )
 
 
 def bind_plain(terms: tuple[StateEquation, ...], call: Call, driven: bool = False) -> Problem:
     """One series, with numbers for its coefficients."""
     problem = bind_rows(terms, call, driven)[0]
-    require_numbers(problem.system.values)
+    check_constant(problem)
     return problem
 
 
 def bind_alone(
     terms: tuple[StateEquation, ...], unit_dim: str | None, coords: Coords
-) -> tuple[System, Units]:
-    """Lay the system out with no rows, for all the units that its coefficients have."""
+) -> tuple[tuple[StateEquation, ...], Units]:
+    """Align the terms with no rows, and find all the units that their coefficients have."""
     terms = align(terms, UnitAxis(dim=unit_dim), Axis(what="outputs"), Inputs())[0]
     values = [value for term in terms for value in term.per_unit if value.shape[0] > 1]
     coords, column = {**coords, **coords_of(v.data for v in values), **model_coords()}, None
@@ -179,5 +207,4 @@ def bind_alone(
         column = coords.get(unit_dim, pd.Index([]))
     elif values:
         column = pd.RangeIndex(values[0].shape[0]) if values[0].labels is None else values[0].labels
-    units = Units.read(column, unit_dim, values, coords)
-    return pack([term.block(units.bind) for term in terms], shared_hold(terms)), units
+    return terms, Units.read(column, unit_dim, values, coords)

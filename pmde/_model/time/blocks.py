@@ -1,14 +1,16 @@
 """One component of a sum as a block of states, and blocks packed into a system for the solver."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytensor.tensor as pt
 
 from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.matrices import Entries
+from pmde._inputs.types import Tensor
 from pmde._model.time.system import System
-from pmde._solvers.kalman.system import MOST_STATES, Shape
+from pmde._solvers.kalman.system import ACCUMULATOR, DIFFUSE, MOST_STATES, PROPER, STEP, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,16 +21,41 @@ class Block:
     p: int
     k: int
     kind: int
-    flat: int = 0
+    flat: tuple[int, ...] = ()  # the diffuse states
     parts: dict[str, list[Entries]] = field(default_factory=dict)
+    discrete: bool = False
+    accumulators: int = 0  # how many of the last states are
+
+    @property
+    def roles(self) -> np.ndarray:
+        """The role of each state."""
+        roles = np.full(self.n, PROPER)
+        roles[list(self.flat)], roles[self.n - self.accumulators :] = DIFFUSE, ACCUMULATOR
+        return roles
+
+    def only(self, *names: str, **parts: list[Entries]) -> "Block":
+        """The block with some of its parts, and some new ones."""
+        return replace(self, parts={name: self.parts.get(name, []) for name in names} | parts)
+
+    def times(self, factor: Tensor, names: Iterable[str]) -> "Block":
+        """The block with some parts multiplied by a vector over units or rows."""
+        parts = dict(self.parts)
+        for name in set(names) & set(parts):
+            parts[name] = [e._replace(data=e.data * factor[:, None]) for e in parts[name]]
+        return replace(self, parts=parts)
+
+    def has(self, *names: str) -> bool:
+        """Whether any of these parts may hold something other than zero."""
+        found = (entries.data for name in names for entries in self.parts.get(name, []))
+        return any(is_symbolic(data) or data.any() for data in found)
 
     def is_symbolic(self, part: str) -> bool:
         """Whether a matrix holds a variable."""
         return any(is_symbolic(entries.data) for entries in self.parts.get(part, []))
 
 
-def pack(blocks: list[Block], hold: int) -> System:
-    """Lay blocks with equally many outputs out side by side."""
+def pack(blocks: list[Block], hold: int, sets: int = 0) -> System:
+    """Lay blocks with equally many outputs out side by side; by row if there are `sets`."""
     sizes = [block.n for block in blocks]
     n, p, k = sum(sizes), blocks[0].p, max(block.k for block in blocks)
     if n > MOST_STATES:
@@ -38,7 +65,7 @@ def pack(blocks: list[Block], hold: int) -> System:
         )
     factors = [e for block in blocks for part in ("G", "S0") for e in block.parts.get(part, [])]
     g = max((int(entries.columns.max()) + 1 for entries in factors), default=1)
-    firsts = np.cumsum([0, *sizes[:-1]])
+    firsts, stride = np.cumsum([0, *sizes[:-1]]), n + k + 1 + 2 * g + (sets > 0)
 
     pieces = [(np.empty(0, int), np.empty(0, int), np.empty((1, 0)))]
     for owner, (block, first) in enumerate(zip(blocks, firsts, strict=True)):
@@ -48,13 +75,14 @@ def pack(blocks: list[Block], hold: int) -> System:
             "m0": (first, n + k),
             "G": (first, n + k + 1),
             "S0": (first, n + k + 1 + g),
+            "reset": (first, stride - 1),
             "C": (n, first),
             "D": (n, n),
             "mean": (n, n + k),
         }
         for part, (top, left) in corners.items():
             for rows, columns, data in block.parts.get(part, []):
-                slots = (top + rows) * (n + k + 1 + 2 * g) + left + columns
+                slots = (top + rows) * stride + left + columns
                 if not is_symbolic(data):
                     slots, data = slots[data.any(axis=0)], data[:, data.any(axis=0)]
                 pieces.append((slots, np.full(len(slots), owner), data))
@@ -62,7 +90,7 @@ def pack(blocks: list[Block], hold: int) -> System:
     # The numbers go first, as one array, to keep the graph small.
     pieces.sort(key=lambda piece: is_symbolic(piece[2]))
     places, owners, arrays = zip(*pieces, strict=True)
-    units = max(x.type.shape[0] if is_symbolic(x) else len(x) for x in arrays)
+    units = sets or max(x.type.shape[0] if is_symbolic(x) else len(x) for x in arrays)
     numbers = [np.broadcast_to(x, (units, x.shape[1])) for x in arrays if not is_symbolic(x)]
     values = np.hstack(numbers)
     symbols = arrays[len(numbers) :]
@@ -74,6 +102,9 @@ def pack(blocks: list[Block], hold: int) -> System:
         values = pt.concatenate([values, *spread], axis=1)
 
     width = sizes[0] if len(set(sizes)) == 1 else 0
-    shape = Shape(n, p, k, sum(block.flat for block in blocks), g, len(blocks), width, hold)
-    table = np.array([[f, b.n, b.flat, b.kind] for f, b in zip(firsts, blocks, strict=True)])
-    return System(shape, values, np.concatenate(places), table, np.concatenate(owners))
+    roles = np.concatenate([block.roles for block in blocks])
+    d, mixed = sum(len(b.flat) for b in blocks), any(b.discrete != (hold == STEP) for b in blocks)
+    quiet = not (d or any(block.has("G", "S0") for block in blocks))
+    shape = Shape(n, p, k, d, g, len(blocks), width, hold, int(sets > 0), int(mixed), int(quiet))
+    table = np.array([[f, b.n, b.discrete, b.kind] for f, b in zip(firsts, blocks, strict=True)])
+    return System(shape, values, np.concatenate(places), table, roles, np.concatenate(owners))

@@ -1,62 +1,101 @@
 """A recursion as a dense mean, kernel and flat directions, with no help from the fast solvers."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 from scipy import linalg
 
 from pmde._model.model import Part, Prior
+from pmde._model.time.drive import Drive
 from pmde._model.time.problem import Problem
+from pmde._model.time.system import System
 from pmde._solvers import dense
-from pmde._solvers.kalman.system import IMPULSE, LINEAR, STEP
+from pmde._solvers.dense_response import response
+from pmde._solvers.kalman.schedule import Regimen
+from pmde._solvers.kalman.system import IMPULSE, LINEAR
 from pmde._solvers.regression import EPS
 
 
-def _mean_states(
-    equation: dense.Equation, hold: int, start: np.ndarray, steps: np.ndarray, u: np.ndarray
+def _equations(system: System, block: int, unit: int, rows: np.ndarray) -> list[dense.Equation]:
+    """A block's equation at each of one unit's rows."""
+    if system.shape.varying:
+        return [system.equation(block, row) for row in rows]
+    return [system.equation(block, unit % len(system.values))] * len(rows)
+
+
+def _mean_outputs(
+    equations: Sequence[dense.Equation], hold: int, steps: np.ndarray, u: np.ndarray
 ) -> np.ndarray:
-    """The mean state after each of `steps`, the first of which leads from the start."""
-    F, B, (n, k), rest = equation.F, equation.B, equation.B.shape, slice(equation.flat, None)
-    x = start.copy()
-    if equation.stationary and hold != IMPULSE:
-        x[rest] = np.linalg.solve((np.eye(n) * (hold == STEP) - F)[rest, rest], B[rest] @ u[0])
+    """The outputs' mean after each of `steps`, the first of which leads from the start."""
+    first, (n, k) = equations[0], equations[0].B.shape
+    x, rest, outputs = first.start.copy(), first.proper, []
+    if first.stationary and hold != IMPULSE and first.B.any():
+        drift = (np.eye(n) * first.discrete - first.F)[np.ix_(rest, rest)]
+        x[rest] = np.linalg.solve(drift, first.B[rest] @ u[0])
     # The input and its change over the step ride along as further states.
-    joint, states = np.zeros((n + 2 * k, n + 2 * k)), np.empty((len(steps), n))
-    for i, h in enumerate(steps):
-        before = u[max(i - 1, 0)]
-        if h and hold == STEP:
+    joint = np.zeros((n + 2 * k, n + 2 * k))
+    for i, (equation, h) in enumerate(zip(equations, steps, strict=True)):
+        F, B, before, x = equation.F, equation.B, u[max(i - 1, 0)], x * ~equation.reset
+        if h and (x.any() or B.any()) and equation.discrete:
             joint[:n, : n + k], joint[n:, n:] = np.hstack([F, B]), np.eye(2 * k)
             x = np.linalg.matrix_power(joint, round(h))[:n, : n + k] @ np.append(x, u[i])
-        elif h:
+        elif h and (x.any() or B.any()):
             joint[:n, : n + k] = np.hstack([F, B * (hold != IMPULSE)]) * h
             joint[n : n + k, n + k :] = np.eye(k) * (hold == LINEAR)
             x = linalg.expm(joint)[:n] @ np.concatenate([x, before, u[i] - before])
         if hold == IMPULSE and (h or not i):
             x = x + B @ u[i]
-        states[i] = x
-    return states
+        outputs.append(equation.C @ x + equation.D @ u[i] + equation.mean)
+    return np.array(outputs)
+
+
+def _driven_outputs(drive: Drive, problem: Problem, unit: int, rows: np.ndarray) -> np.ndarray:
+    """What a drive adds to the outputs, at one unit's `rows` in order."""
+    system, own = drive.system, slice(*drive.regimen.firsts[unit : unit + 2])
+    doses, total = (
+        Regimen._make(x[own] for x in drive.regimen),
+        np.zeros((len(rows), system.shape.p)),
+    )
+    for b in system.every:
+        stepping = _equations(system, b, unit, rows)
+        resting = _equations(system, b, unit, rows + len(system.values) - len(problem.rows))
+        states = response(stepping, resting, problem.rows.times[rows], doses)
+        total += [np.hstack([x.C, x.D]) @ state for x, state in zip(stepping, states, strict=True)]
+    return total
+
+
+def flat_directions(
+    problem: Problem,
+    rows: np.ndarray,
+    change: Callable[[dense.Equation], dense.Equation] = lambda equation: equation,
+) -> np.ndarray:
+    """The H of `unit_prior`, after any `change` to the equations."""
+    order, unit = np.argsort(problem.rows.times[rows], kind="stable"), problem.rows.codes[rows[0]]
+    t, p = problem.rows.times[rows[order]], problem.system.shape.p
+    parts = [np.zeros((len(rows), p, 0))]
+    for b in (b for b in problem.terms if problem.plan.terms[b].sketch.flat):
+        equations = list(map(cache(change), _equations(problem.system, b, unit, rows[order])))
+        parts.append(dense.flat_directions(equations, np.diff(t, prepend=t[0])))
+    return np.concatenate(parts, axis=2)[np.argsort(order)].reshape(len(rows) * p, -1)
 
 
 def unit_prior(problem: Problem, unit: int, rows: np.ndarray) -> Prior:
     """The outputs at the `rows` of one unit, outputs varying fastest. Coefficients are numbers."""
-    system, (n, p, k, *_) = problem.system, problem.system.shape
-    t, u, own = problem.rows.times[rows], problem.rows.inputs[rows], unit % len(system.values)
-    order, size, parts = np.argsort(t, kind="stable"), len(rows) * p, []
-    theta = np.bincount(system.slots, system.values[own], (n + p) * system.columns)
-    constants = theta.reshape(n + p, -1)[:, n + k]  # the start's mean, then the outputs'
-    mean, K = np.tile(constants[n:], (len(rows), 1)), np.zeros((size, size))
+    system, order = problem.system, np.argsort(problem.rows.times[rows], kind="stable")
+    own, p, back = rows[order], system.shape.p, np.argsort(order)
+    t, u, size = problem.rows.times[own], problem.layout.inputs[own], len(rows) * p
+    mean, K = np.zeros((len(rows), p)), np.zeros((len(rows), p, len(rows), p))
     for b in problem.terms:
-        equation, start = system.equation(b, own), constants[system.states([b])]
-        origin = np.nan_to_num(problem.origins[unit, b], nan=t.min())
-        if start.any() or equation.B.any():
-            steps = np.diff(t[order], prepend=origin)
-            states = _mean_states(equation, system.shape.hold, start, steps, u[order])
-            mean[order] += states @ equation.C.T
-        mean += u @ equation.D.T
-        K += dense.covariance(equation, t, t, origin)
-        if equation.flat:
-            parts.append(dense.flat_directions(equation, t, origin))
-    return Prior(mean.ravel(), K, np.hstack([np.zeros((size, 0)), *parts]))
+        equations = _equations(system, b, unit, own)
+        steps = np.diff(t, prepend=np.nan_to_num(problem.plan.origins[unit, b], nan=t[0]))
+        mean += _mean_outputs(equations, system.shape.hold, steps, u)
+        K += dense.chain_covariance(equations, steps)
+    for drive in problem.drives:
+        mean += _driven_outputs(drive, problem, unit, own)
+    K = K[back][:, :, back].reshape(size, size)
+    return Prior(mean[back].ravel(), K, flat_directions(problem, rows))
 
 
 def _rounded_anew(equation: dense.Equation, rng: np.random.Generator) -> dense.Equation:
@@ -70,18 +109,6 @@ def _rounded_anew(equation: dense.Equation, rng: np.random.Generator) -> dense.E
     return replace(equation, F=equation.F + EPS * size * rng.normal(0, 2, size.shape))
 
 
-def _flat_rounding(problem: Problem, unit: int, rows: np.ndarray) -> np.ndarray:
-    """How far the coefficients' rounding errors could move the H of `unit_prior`."""
-    system, t, rng = problem.system, problem.rows.times[rows], np.random.default_rng(0)
-    parts = [np.zeros((len(rows) * system.shape.p, 0))]
-    for b in problem.terms:
-        equation = system.equation(b, unit % len(system.values))
-        if equation.flat:
-            other = dense.flat_directions(_rounded_anew(equation, rng), t, t.min())
-            parts.append(other - dense.flat_directions(equation, t, t.min()))
-    return np.hstack(parts)
-
-
 def unit_part(
     problem: Problem, unit: int, kept: np.ndarray, index: np.ndarray, scored: bool
 ) -> Part:
@@ -89,14 +116,17 @@ def unit_part(
     system, codes = problem.system, problem.rows.codes
     rows, asked, errors = np.flatnonzero(codes == unit), np.flatnonzero(codes[index] == unit), None
     if len(problem.terms) < system.shape.blocks:  # the last block holds chol
-        chol = system.equation(len(problem.terms), unit % len(system.values)).G
-        errors = chol @ chol.T
-    return Part(
+        errors = np.array([x.G @ x.G.T for x in _equations(system, len(problem.terms), unit, rows)])
+    prior, rounded = (
         unit_prior(problem, unit, rows),
+        partial(_rounded_anew, rng=np.random.default_rng(0)),
+    )
+    return Part(
+        prior,
         kept[rows[rows < len(kept)]],
         asked,
         np.searchsorted(rows, index[asked]),
         unit if scored else None,
         errors,
-        _flat_rounding(problem, unit, rows),
+        flat_directions(problem, rows, rounded) - prior.H,
     )

@@ -1,87 +1,111 @@
 """A polynomial in `D` as a block of states."""
 
+from copy import copy
+from typing import Self
+
 import pandas as pd
 
-from pmde._equations.operators import Expression, as_operator, polynomial
+from pmde._equations.operators import D, Expression, Term, as_operator
+from pmde._equations.polynomials import polynomial
 from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.matrices import Bind, Entries, Roles, Table, entry, read_table, read_vector
-from pmde._inputs.types import Data, Tensor
-from pmde._inputs.values import Value, check_deviation
+from pmde._inputs.text import applied, infix
+from pmde._inputs.types import Tensor
+from pmde._inputs.values import check_deviation
+from pmde._inputs.varying import Coefficient
 from pmde._model.sketch import Sketch
 from pmde._model.time.blocks import Block
 from pmde._solvers.kalman.system import STATIONARY
 
 
-def _coefficients(name: str, operator: Expression, bind: Bind) -> dict[int, Tensor]:
-    def scalar(value: Value) -> Tensor:
-        if value.ndim > 1:
-            raise ValueError(
-                f"{name} has a coefficient of shape {value.shape}. Give a scalar, or one value for "
-                "each unit; for a matrix equation use SDE."
-            )
-        return bind(value, value.ndim == 1)
-
-    return polynomial(operator, scalar)
-
-
-def _powers(name: str, operator: Expression) -> list[int]:
-    """The powers of D whose coefficients are not plainly zero, in order."""
-    return sorted(j for j, c in _coefficients(name, operator, Sketch()).items() if c.any())
-
-
-class Companion:
-    """Gives the block of an `ODE`, whose states are f, f′ and so on."""
+class ScalarEquation:
+    """operator f = forcing·u + noise·w, read through `output`: two polynomials in `symbol`."""
 
     state = "state"
+    symbol: Expression
 
     def __init__(
-        self,
-        operator: Expression,
-        noise: Data | Table,
-        output: Expression | Data,
-        forcing: Data | Table | None,
+        self, operator: Term, noise: Coefficient, output: Term, forcing: Coefficient | None
     ) -> None:
-        operator, output = as_operator(operator, "operator"), as_operator(output, "output")
-        powers, reads = _powers("operator", operator), _powers("output", output)
-        n = max(powers, default=0)
-        if n == 0:
-            raise ValueError("operator has no derivative. Write it with pmde.D, such as D + 1.")
-        if not reads or reads[-1] >= n:
-            raise ValueError(
-                f"output must be non-zero and of lower order than the operator's {n}, or it would "
-                f"hold white noise; it is {output!r}. Lower its order, or raise the operator's."
-            )
-        noise = read_vector("noise", noise, 1, "source")
-        check_deviation(noise.parts[0].value)
-        k, self.tables = 0, {}
+        self.operator, self.output = (
+            as_operator(operator, "operator"),
+            as_operator(output, "output"),
+        )
+        #: The powers whose coefficients are not plainly zero, in order.
+        self.powers, self.reads = (
+            sorted(j for j, c in polynomial(name, x, self.symbol, Sketch()).items() if c.any())
+            for name, x in [("operator", self.operator), ("output", self.output)]
+        )
+        self.noise = read_vector("noise", noise, 1, "source")
+        check_deviation(self.noise.parts[0].value)
+        self.tables: dict[str, Table] = {}
         if forcing is not None:
             single = isinstance(forcing, pd.Series)
-            forcing = read_table("forcing", forcing, Roles(("input",)), single=single)
-            k, self.tables = max(forcing.shape, default=1), {"forcing": forcing}
-        self.operator, self.output, self.noise, self.forcing = operator, output, noise, forcing
-        self.powers, self.reads, self.k = powers, reads, k
-
-    def with_tables(self, tables: dict[str, Table]) -> "Companion":
-        return Companion(self.operator, self.noise, self.output, tables.get("forcing"))
-
-    def __call__(self, bind: Bind) -> Block:
-        n, k = self.powers[-1], self.k
-        a = _coefficients("operator", self.operator, bind)
-        c = _coefficients("output", self.output, bind)
-        if not is_symbolic(a[n]) and not a[n].all():
-            raise ValueError(
-                f"operator loses its term in D**{n} for some units. All must have the same order."
+            self.tables["forcing"] = read_table(
+                "forcing", forcing, Roles(("input",)), single=single
             )
 
-        def last_row(table: Table) -> list[Entries]:
-            parts = table.matrix(max(table.shape, default=1), bind)
-            return [e._replace(rows=e.rows + n - 1, data=e.data / a[n][:, None]) for e in parts]
+    @property
+    def k(self) -> int:
+        """The number of inputs."""
+        return max(self.tables["forcing"].shape, default=1) if self.tables else 0
 
-        shift = [entry(j, j + 1, 1.0) for j in range(n - 1)]
+    def with_tables(self, tables: dict[str, Table]) -> Self:
+        other = copy(self)
+        other.tables = tables
+        return other
+
+    def __str__(self) -> str:
+        sources = [(table, "u") for table in self.tables.values()] + [(self.noise, "w")]
+        right = infix("+", [applied(str(table), name) for table, name in sources])
+        left, read = (applied(repr(x), "f") for x in (self.operator, self.output))
+        return f"{left} = {right}" + f", y = {read}" * (read != "f")
+
+    def sources(self, bind: Bind, row: int, divisor: Tensor) -> dict[str, list[Entries]]:
+        """G and B, for a right-hand side that enters one state."""
+
+        def placed(table: Table) -> list[Entries]:
+            parts = table.matrix(max(table.shape, default=1), bind)
+            return [e._replace(rows=e.rows + row, data=e.data / divisor[:, None]) for e in parts]
+
+        forcing = [e for table in self.tables.values() for e in placed(table)]
+        return {"G": placed(self.noise), "B": forcing}
+
+    def check_leading(self, coefficient: Tensor, power: int) -> None:
+        """Refuse a zero in the coefficient that the equation is divided by."""
+        if not is_symbolic(coefficient) and not coefficient.all():
+            raise ValueError(
+                f"operator loses its term in {self.symbol}**{power} for some units or rows. All "
+                "must have the same order."
+            )
+
+
+class Companion(ScalarEquation):
+    """Gives the block of an `ODE`, whose states are f, f′ and so on."""
+
+    symbol = D
+
+    def __init__(
+        self, operator: Term, noise: Coefficient, output: Term, forcing: Coefficient | None
+    ) -> None:
+        super().__init__(operator, noise, output, forcing)
+        if (n := max(self.powers, default=0)) == 0:
+            raise ValueError("operator has no derivative. Write it with pmde.D, such as D + 1.")
+        if not self.reads or self.reads[-1] >= n:
+            raise ValueError(
+                f"output must be non-zero and of lower order than the operator's {n}, or it would "
+                f"hold white noise; it is {self.output!r}. Lower its order, or raise the "
+                "operator's."
+            )
+
+    def __call__(self, bind: Bind, read: Bind) -> Block:
+        n, a = self.powers[-1], polynomial("operator", self.operator, D, bind)
+        self.check_leading(a[n], n)
+        c, shift = polynomial("output", self.output, D, read), range(n - 1)
         parts = {
-            "F": shift + [entry(n - 1, j, -a[j] / a[n]) for j in self.powers[:-1]],
-            "G": last_row(self.noise),
-            "B": [] if self.forcing is None else last_row(self.forcing),
+            "F": [entry(j, j + 1, 1.0) for j in shift]
+            + [entry(n - 1, j, -a[j] / a[n]) for j in self.powers[:-1]],
             "C": [entry(0, j, c[j]) for j in self.reads],
+            **self.sources(bind, n - 1, a[n]),
         }
-        return Block(n, 1, k, STATIONARY, self.powers[0], parts)
+        return Block(n, 1, self.k, STATIONARY, tuple(range(self.powers[0])), parts)

@@ -12,9 +12,10 @@ from pmde._inputs.limits import check_kernel_size
 from pmde._inputs.types import Matrix, Tensor
 from pmde._inputs.units import UnitAxis, Units
 from pmde._model.covariance import Covariance, provided
-from pmde._model.time.binding import align, shared_hold
+from pmde._model.time.binding import align
 from pmde._model.time.blocks import pack
 from pmde._model.time.equation import StateEquation
+from pmde._model.time.plan import shared_hold
 from pmde._model.time.stability import check_stable
 from pmde._ops.arrays import join, module, scatter
 from pmde._ops.covariance import gram
@@ -53,7 +54,7 @@ class PropagatedCovariance(Covariance):
         for term, block in zip(terms, blocks, strict=True):
             check_stable(term, block, Units())
         self._terms, self._system = terms, pack(blocks, shared_hold(terms))
-        self._clock = Clock(terms[0].time_unit, terms[0].hold == STEP)
+        self._clock = Clock(terms[0].time_unit, any(term.hold == STEP for term in terms))
         system, (n, p, k, _, g, *_) = self._system, self._system.shape
         theta = scatter(system.values[0], system.slots, (n + p) * system.columns)
         theta = theta.reshape((n + p, system.columns))
@@ -165,6 +166,11 @@ class PropagatedCovariance(Covariance):
             raise ValueError(
                 "Only a stationary process with one output has a spectral density. Leave out the "
                 "Start, or choose an output with C."
+            )
+        if self._system.shape.mixed:
+            raise ValueError(
+                "The sum mixes continuous and discrete terms, whose spectra differ in kind. Take "
+                "each term's own."
             )
         xp, n, w = module(self._F, omega), self._system.shape.n, omega[:, :, None]
         # |C(z − F)⁻¹G|² in real arithmetic, for z = iω or exp(iω).

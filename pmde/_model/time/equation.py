@@ -1,22 +1,28 @@
 """One equation of a sum, with its start."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
+from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.axes import Axis
 from pmde._inputs.calendars import TimeUnit
 from pmde._inputs.clock import Clock, read_times
 from pmde._inputs.matrices import Bind, Factor, Table, read_vector
-from pmde._inputs.types import Data
+from pmde._inputs.spans import in_units
+from pmde._inputs.text import infix
+from pmde._inputs.types import Data, Tensor
 from pmde._inputs.values import Value, axes_of
+from pmde._inputs.varying import Coefficient, VaryingValue, text_of
 from pmde._model.sketch import Sketch
 from pmde._model.time.blocks import Block, pack
 from pmde._solvers.dense import Equation
-from pmde._solvers.kalman.system import GIVEN, STATIONARY
+from pmde._solvers.kalman.system import GIVEN, STATIONARY, STEP
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +37,8 @@ class Start:
         A standard deviation, one for each state, or a factor S of the covariance SSᵀ. It may be 0.
     time
         When the state holds, for all units or for each. The default is each unit's first row, even
-        if its `y` is missing. Up to the first row, the first input is held, and there are no
-        impulses. Earlier times are refused.
+        if its `y` is missing, or an earlier dose or beginning of a window. Up to the first row, the
+        first input is held, and there are no impulses. Earlier times are refused.
 
     Examples
     --------
@@ -48,7 +54,7 @@ class Start:
 
 
 class Notation(Protocol):
-    """A way to write an equation. It gives the block with neither start nor mean."""
+    """A way to write an equation. It gives the block with neither start nor mean, and prints it."""
 
     state: str  #: the states' role: "state", or "output" if they are read as they are
     tables: dict[str, Table]  #: the coefficients whose axes may have labels
@@ -56,30 +62,52 @@ class Notation(Protocol):
     def with_tables(self, tables: dict[str, Table]) -> "Notation":
         """The equation with other `tables`."""
 
-    def __call__(self, bind: Bind) -> Block:
-        """The block, with `flat` set for the default start."""
+    def __call__(self, bind: Bind, read: Bind) -> Block:
+        """The block, with `flat` set for the default start. `read` binds what is in the outputs."""
+
+
+type Beginning = str | Sequence[str] | Start | None
+_KINDS = ("stationary", "diffuse")
+
+
+def _flat_states(start: Beginning, bare: Block) -> tuple[int, ...]:
+    """The states that start diffuse."""
+    if start is None or isinstance(start, Start):
+        return () if start else bare.flat
+    kinds = [start] * bare.n if isinstance(start, str) else start
+    listed = isinstance(kinds, list | tuple | np.ndarray)
+    if not listed or not all(isinstance(kind, str) and kind in _KINDS for kind in kinds):
+        raise ValueError(
+            "start must be 'stationary', 'diffuse' or Start(mean, scale), or a list with one of "
+            f"those words for each state, not {start!r}."
+        )
+    if len(kinds) != bare.n:
+        raise ValueError(f"start lists {len(kinds)} states of {bare.n}. Give a word for each.")
+    return tuple(i for i, kind in enumerate(kinds) if kind == "diffuse")
 
 
 class StateEquation:
-    """An equation in time with its start and mean, as a component."""
+    """An equation in time with its start, mean and delays, as a component."""
 
     domain = None
 
     def __init__(
         self,
         notation: Notation,
-        start: str | Start | None,
-        mean: Data | Table,
+        start: Beginning,
+        mean: Coefficient,
         hold: int,
         time_unit: TimeUnit | None,
         name: str | None,
+        delay: Data = 0,
     ) -> None:
         if not (name is None or isinstance(name, str)):
             raise TypeError(f"name must be a string, not {name!r}.")
         self.name, self.hold, self.time_unit, self._notation = name, hold, time_unit, notation
-        bare = notation(Sketch())
+        self.unscaled, self._factors = self, list[Value]()
+        bare = notation(Sketch(), Sketch())
+        self.start, self._flat = start, _flat_states(start, bare)
         self._tables = {"mean": read_vector("mean", mean, bare.p, "output")}
-        self.start, self._flat = start, 0
         #: `Start.time`, as far as it can be read without the data.
         self.start_time: str | _Times | None = None
         if isinstance(start, Start):
@@ -88,23 +116,62 @@ class StateEquation:
                 "Start.scale", start.scale, bare.n, notation.state
             ).table
             self.start_time = _read_start_time(start.time)
-        elif start is None or (isinstance(start, str) and start in ("stationary", "diffuse")):
-            self._flat = {None: bare.flat, "stationary": 0, "diffuse": bare.n}[start]
-        else:
-            raise ValueError(
-                f"start must be 'stationary', 'diffuse' or Start(mean, scale), not {start!r}."
+        self._read_delay(in_units("delay", delay, time_unit), bare.k)
+        if varying := [x.name for key, x in self._tables.items() if key != "mean" and x.varies]:
+            raise TypeError(
+                f"{varying[0]} is Varying, but it belongs to no row. Give one value, or one for "
+                "each unit."
             )
-        sketch = Sketch()
-        self.sketch, self.per_unit = self.block(sketch), sketch.per_unit
-        self.outline: Equation = pack([self.sketch], hold).equation(0)
+        self._draw()
+        outline = self.outline
+        if (driving := outline.F[np.ix_(outline.proper, outline.flat)] != 0).any():
+            driven, driver = np.argwhere(driving)[0]
+            raise ValueError(
+                f"start has state {outline.proper[driven]} stationary, but the diffuse state "
+                f"{outline.flat[driver]} drives it. Make both diffuse, or pass a Start."
+            )
+
+    def _read_delay(self, delay: Data, k: int) -> None:
+        table = read_vector("delay", delay, max(k, 1), "input")
+        numbers = [part.value.data for part in table.parts if not is_symbolic(part.value.data)]
+        if any((x < 0).any() for x in numbers):
+            raise ValueError("delay is negative. Give zero or more, or move the inputs earlier.")
+        if len(numbers) < len(table.parts) or any(x.any() for x in numbers):
+            if not k:
+                raise ValueError(
+                    "delay is given, but the process has no inputs. Give it forcing or B; doses "
+                    "take a lag of their own."
+                )
+            self._tables["delay"] = table
+
+    def _draw(self) -> None:
+        """Learn the structure, from arbitrary numbers."""
+        dynamics, outputs = Sketch(), Sketch()
+        self.sketch = self.block(dynamics, outputs)
+        self.delays(dynamics)
+        self.per_unit = dynamics.per_unit + outputs.per_unit
+        self.varies, self.outputs_vary = dynamics.varies or outputs.varies, outputs.varies
+        self.outline: Equation = pack([self.sketch], self.hold).equation(0)
 
     def __repr__(self) -> str:
-        return f"{self.name or 'unnamed'}, {self.sketch.n} states"
+        shown = {key: str(self._tables.get(key, "0")) for key in ("mean", "delay")}
+        text = "".join([str(self._notation), *(f", {k} {x}" for k, x in shown.items() if x != "0")])
+        return infix("*", [*map(text_of, self._factors), f"{{{text}}}"]) if self._factors else text
 
     @property
     def has_start(self) -> bool:
         """Whether a `Start` was given."""
         return isinstance(self.start, Start)
+
+    @property
+    def has_delay(self) -> bool:
+        """Whether an input may act late."""
+        return "delay" in self._tables
+
+    @property
+    def scales_states(self) -> bool:
+        """Whether a factor on the process goes into its states, and not into its outputs."""
+        return any(map(self._goes_into_states, self._factors))
 
     @property
     def tables(self) -> list[Table]:
@@ -120,24 +187,49 @@ class StateEquation:
         if all(a is b for a, b in zip([*own.values(), *rest.values()], self.tables, strict=True)):
             return self
         start = Start(rest["m0"], rest["S0"], self.start_time) if self.has_start else self.start
-        return StateEquation(
-            self._notation.with_tables(own),
-            start,
-            rest["mean"],
-            self.hold,
-            self.time_unit,
-            self.name,
-        )
+        options = self.hold, self.time_unit, self.name, rest.get("delay", 0)
+        term = StateEquation(self._notation.with_tables(own), start, rest["mean"], *options)
+        return reduce(StateEquation.scaled, self._factors, term)
 
-    def block(self, bind: Bind) -> Block:
-        """The term's block, with coefficients as `bind` gives them."""
-        block = self._notation(bind)
-        parts = {**block.parts, "mean": self._tables["mean"].column(block.p, bind)}
+    def scaled(self, factor: Value) -> "StateEquation":
+        """The term with its output multiplied by `factor`."""
+        if factor.ndim > 1:
+            raise ValueError(
+                f"{factor.name} has shape {factor.shape}. Give a scalar, one value for each unit, "
+                "or a Varying."
+            )
+        term = copy(self)
+        term._factors = [*self._factors, factor]
+        term._draw()
+        return term
+
+    def _goes_into_states(self, factor: Value) -> bool:
+        """Only so do flat directions keep density 1."""
+        return bool(self._flat) and not isinstance(factor, VaryingValue)
+
+    def block(self, bind: Bind, read: Bind | None = None) -> Block:
+        """The term's block, with coefficients as `bind` gives them, or in the outputs as `read`."""
+        read = read or bind
+        block = self._notation(bind, read)
+        parts = {**block.parts, "mean": self._tables["mean"].column(block.p, read)}
         if self.has_start:
             parts["m0"] = self._tables["m0"].column(block.n, bind)
             parts["S0"] = Factor(self._tables["S0"], block.n).entries(bind)
-        kind = GIVEN if self.has_start or self._flat == block.n else STATIONARY
-        return replace(block, kind=kind, flat=self._flat, parts=parts)
+        kind = GIVEN if self.has_start or len(self._flat) == block.n else STATIONARY
+        block = replace(block, kind=kind, flat=self._flat, parts=parts, discrete=self.hold == STEP)
+        for factor in self._factors:
+            names = ("G", "B") if self._goes_into_states(factor) else ("C",)
+            block = block.times(read(factor, factor.ndim == 1), (*names, "D", "mean"))
+        return block
+
+    def delays(self, bind: Bind) -> list[Tensor]:
+        """Each input's delay, as a vector over units or of length 1."""
+        delays: list[Tensor] = [np.zeros(1)] * self.sketch.k
+        if self.has_delay:
+            for inputs, _, data in self._tables["delay"].column(len(delays), bind):
+                for column, j in enumerate(inputs):
+                    delays[j] = data[:, column]
+        return delays
 
     def origin(self, clock: Clock) -> Value:
         """`Start.time` on `clock`, for all units or for each; NaN if there is none."""

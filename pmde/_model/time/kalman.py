@@ -1,6 +1,7 @@
 """The solver for a recursion: Kalman's filter and smoother, in time linear in the rows."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
@@ -33,13 +34,27 @@ from pmde._solvers.kalman.system import OK, OVERFLOW, Data, Density, Layout
 _NOT_FINITE = "A coefficient or the offset is not finite. Check the priors and idata."
 
 
+type Padding = Callable[[Tensor, int, float], Tensor]
+
+
 @dataclass(frozen=True, eq=False)
 class _Chain(Factor):
     """What both kinds of readings share: the answers that follow from the states."""
 
-    problem: Problem
-    system: System
+    problem: Problem  # at the parameters
     layout: Layout
+    level: Tensor | None  # what the drives add to the outputs
+
+    @property
+    def system(self) -> System:
+        return self.problem.system
+
+    def _at(self, targets: Extension | None) -> tuple[Problem, Layout, Padding]:
+        """The problem and layout of `targets`, or else the model's, and how to pad to its rows."""
+        if targets is None:
+            return self.problem, self.layout, self.problem.pad
+        problem = replace(targets.problem, system=targets.system(self.system))
+        return problem, targets.problem.layout, targets.pad
 
     @abstractmethod
     def _moments(self, targets: Extension) -> np.ndarray:
@@ -51,22 +66,26 @@ class _Chain(Factor):
 
     def moments(self, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
         targets = cast(Extension, targets)
-        moments = self._moments(targets)
-        mean, *factors = moments.reshape(len(moments), self.system.shape.n, -1).transpose(2, 0, 1)
-        variance = sum(targets.project(self.system, x, centred=True) ** 2 for x in factors)
-        return targets.project(self.system, mean), np.asarray(variance)
+        moments, system = self._moments(targets), targets.system(self.system)
+        mean, *factors = moments.reshape(len(moments), system.shape.n, -1).transpose(2, 0, 1)
+        variance = sum(targets.project(system, x, centred=True) ** 2 for x in factors)
+        return targets.project(system, mean), np.asarray(variance)
 
     def draw(self, targets: Targets, normals: Normals, count: int) -> Paths:
-        targets, (n, _, _, d, *_) = cast(Extension, targets), self.system.shape
-        rows = targets.problem.rows
-        z = normals(count, len(rows), n), normals(count, len(rows.units), d)
-        states = self.states(targets, z)
-        fitted = partial(targets.at_kept, self.system, states)
-        return Paths(targets.project(self.system, states), fitted)
+        targets = cast(Extension, targets)
+        system, rows = targets.system(self.system), targets.problem.rows
+        n, _, _, d, *_ = system.shape
+        states = self.states(
+            targets, (normals(count, len(rows), n), normals(count, len(rows.units), d))
+        )
+        fitted = partial(targets.at_kept, system, states, self.level)
+        return Paths(targets.project(system, states), fitted)
 
     def path(self, targets: Targets, z: Tensor) -> Tensor:
         targets = cast(Extension, targets)
-        return targets.project(self.system, self.states(targets, targets.split(z))[0])
+        return targets.project(
+            targets.system(self.system), self.states(targets, targets.split(z))[0]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,18 +96,18 @@ class _Smoother(_Chain):
     by_row: bool  # whether sigma is
     y: Tensor  # with its offset
 
+    def _data(self, pad: Padding) -> Data:
+        (y, sigma), p = self.data, self.system.shape.p
+        return Data(pad(y, p, np.nan), pad(sigma, p, 0.0) if self.by_row else sigma)
+
     def _smooth(
         self, targets: Extension | None, z: tuple[Tensor, Tensor] | None = None, **wanted: bool
     ) -> Smoothed:
-        problem, layout, (y, sigma), given = self.problem, self.layout, self.data, self.y
-        if targets is not None:
-            problem, layout, p = targets.problem, targets.problem.layout, self.system.shape.p
-            y = targets.pad(y, p, np.nan)
-            sigma = targets.pad(sigma, p, 0.0) if self.by_row else sigma
-        result = self.system.smooth(layout, Data(y, sigma), z, **wanted)
+        problem, layout, pad = self._at(targets)
+        result = problem.system.smooth(layout, data := self._data(pad), z, **wanted)
         if module(result.report) is np and result.report[0] != OK:
-            kept = np.arange(len(given)) if targets is None else targets.kept
-            check_smoothed(replace(problem, system=self.system), result, ~np.isnan(y), kept, given)
+            kept = np.arange(len(self.y)) if targets is None else targets.kept
+            check_smoothed(problem, result, ~np.isnan(data.y), kept, self.y)
         return result
 
     def _likelihood(self, leave_one_out: bool) -> Density:
@@ -96,7 +115,7 @@ class _Smoother(_Chain):
             Likelihood(self.system.shape, len(self.problem.rows)),
             np.array([int(leave_one_out)]),
         )
-        return op.run(self.system.coefficients, self.layout, self.data, flag)
+        return op.run(self.system.coefficients, self.layout, self._data(self.problem.pad), flag)
 
     def log_density(self) -> Tensor:
         if module(self.system.values, *self.data) is np:
@@ -107,7 +126,7 @@ class _Smoother(_Chain):
         return self._smooth(None).densities
 
     def _moments(self, targets: Extension) -> np.ndarray:
-        return self._smooth(targets, moments=True).moments
+        return self._smooth(targets, moments=True, filtered=targets.filtered).moments
 
     def states(self, targets: Extension | None, z: tuple[Tensor, Tensor]) -> Tensor:
         return self._smooth(targets, z).paths
@@ -117,10 +136,11 @@ class _Smoother(_Chain):
         if density.status[0] != OK:
             self._smooth(None)  # which knows the unit and the row
             self.problem.check_status(density.status[0], 0)
-        return -density.gy, density.precision
+        return -self.problem.shown(density.gy), self.problem.shown(density.precision)
 
     def one_step(self) -> tuple[np.ndarray, np.ndarray]:
         ahead = self._smooth(None, ahead=True).ahead[np.argsort(self.layout.order)]
+        ahead = self.problem.shown(ahead)
         return ahead[:, : self.system.shape.p], ahead[:, self.system.shape.p :]
 
     def as_sampled(self) -> tuple[float, float]:
@@ -142,12 +162,9 @@ class _Information(_Chain):
         self, targets: Extension | None, wanted: tuple[bool, bool], z: Tensor | None = None
     ) -> integral.Integral:
         """The integral; `wanted` flags the outputs' variances and the states' moments."""
-        system, (n, p, *_), parabolas = self.system, self.system.shape, self.parabolas
-        problem, layout, present = self.problem, self.layout, self.present
-        if targets is not None:
-            problem, layout = targets.problem, targets.problem.layout
-            parabolas = integral.Parabolas(*(targets.pad(x, p, 0.0) for x in parabolas))
-            present = targets.pad(present, p, 0.0) != 0
+        problem, layout, pad = self._at(targets)
+        system, (n, p, *_) = problem.system, problem.system.shape
+        parabolas = integral.Parabolas(*(pad(x, p, 0.0) for x in self.parabolas))
         report, moves = system.transitions(layout)
         result = Integrate(system.shape, len(problem.rows) if z is None else 0).run(
             system.coefficients,
@@ -162,7 +179,7 @@ class _Information(_Chain):
             return result._replace(total=pt.where(report[0] <= OK, result.total, -np.inf))
         problem.check_status(*report)
         if not np.isfinite(result.total[0]):
-            check_pinned(replace(problem, system=system), present)
+            check_pinned(problem, pad(self.present, p, 0.0) != 0)
             problem.check_status(OVERFLOW, 0)
         return result
 
@@ -179,46 +196,80 @@ class _Information(_Chain):
         return self.integrate(targets, (False, False), z[0]).paths
 
 
+def pack_parameters(problem: Problem, layout: Layout, sets: Tensor) -> list[Tensor]:
+    """The coefficients, each row's set of them, the layout, and the drives' parameters."""
+    values, *driving = problem.parameters
+    return [values, sets, *layout, *driving]
+
+
+def unpack_parameters(problem: Problem, parameters: Parameters) -> tuple[Problem, Layout]:
+    """The reverse of `pack_parameters`."""
+    end = 2 + len(Layout._fields)
+    return problem.at([parameters[0], *parameters[end:]]), Layout(*parameters[2:end])
+
+
 @dataclass(frozen=True, eq=False)
 class KalmanSolver(Solver):
-    """Its parameters are the coefficients, each row's set of them, and the `Layout`."""
+    """Its parameters are as `pack_parameters` lists them."""
 
     problem: Problem
     present: np.ndarray
     by_row: bool  # whether sigma is
 
-    def _unpack(self, parameters: Parameters) -> tuple[System, Layout]:
-        return self.problem.system.at(parameters[0]), Layout(*parameters[2:])
+    def _unpack(self, parameters: Parameters) -> tuple[Problem, Layout, Tensor | None]:
+        """The problem, the filter's layout, and what the drives add to the outputs."""
+        problem, layout = unpack_parameters(self.problem, parameters)
+        if module(values := problem.system.values) is np and not np.isfinite(values).all():
+            raise ValueError(_NOT_FINITE)
+        if problem.is_still and problem.system.shape.quiet:  # states of zero need take no steps
+            layout = layout._replace(steps=module(layout.steps).zeros_like(layout.steps))
+        level = problem.shown(problem.driven(problem.terms, np.inf)) if problem.drives else None
+        return problem, layout, level
 
     def _information(self, parameters: Parameters, readings: PseudoReadings) -> _Information:
-        parabolas = (x.reshape((-1, self.problem.system.shape.p)) for x in readings)
-        system, layout = self._unpack(parameters)
-        return _Information(
-            self.problem, system, layout, integral.Parabolas(*parabolas), self.present
-        )
+        problem, layout, level = self._unpack(parameters)
+        c, g, w = (x.reshape((-1, problem.system.shape.p)) for x in readings)
+        parabolas = integral.Parabolas(c if level is None else c - level, g, w)
+        return _Information(problem, layout, level, parabolas, self.present)
 
     def factorise(self, parameters: Parameters, readings: Readings | PseudoReadings) -> Factor:
         if isinstance(readings, PseudoReadings):
             return self._information(parameters, readings)
-        (system, layout), (y, offset, sigma) = self._unpack(parameters), readings
-        if module(system.values, *readings) is np:
-            if not np.isfinite(system.values).all() or (self.present & ~np.isfinite(offset)).any():
+        (problem, layout, level), (y, offset, sigma) = self._unpack(parameters), readings
+        if module(problem.system.values, *readings) is np:
+            if (self.present & ~np.isfinite(offset)).any():
                 raise ValueError(_NOT_FINITE)
             if (self.present & ~(sigma >= 0)).any():
                 raise ValueError("sigma is negative or NaN. Check the priors and idata.")
-        return _Smoother(self.problem, system, layout, Data(y - offset, sigma), self.by_row, y)
+        data = Data(y - offset if level is None else y - offset - level, sigma)
+        return _Smoother(problem, layout, level, data, self.by_row, y)
 
     def integrate(self, parameters: Parameters, readings: PseudoReadings, whole: bool) -> Integral:
-        result = self._information(parameters, readings).integrate(None, (whole, False))
-        return Integral(result.total[0], result.mean.ravel(), result.variance.ravel())
+        factor = self._information(parameters, readings)
+        result = factor.integrate(None, (whole, False))
+        mean, variance = map(factor.problem.shown, (result.mean, result.variance))
+        mean = mean if factor.level is None else mean + factor.level
+        return Integral(result.total[0], mean.ravel(), variance.ravel())
+
+    def _outputs(self, parameters: Parameters, z: Tensor, flat: Tensor | None) -> Tensor:
+        problem, layout, level = self._unpack(parameters)
+        f = problem.shown(problem.system.simulate(layout, parameters[1], z, flat))
+        return f if level is None else pt.where(pt.isinf(level), np.nan, f + level)
+
+    def certain(self, parameters: Parameters) -> Tensor | None:
+        n, rows = self.problem.system.shape.n, parameters[1].shape[0]
+        if not self.problem.system.shape.quiet:
+            return None
+        return self._outputs(parameters, pt.zeros((rows, n), "float64"), None).ravel()
 
     def simulate(self, parameters: Parameters, factor: Factor | None, normals: Normals) -> Tensor:
-        (system, layout), (n, _, _, d, *_) = self._unpack(parameters), self.problem.system.shape
+        n, _, _, d, *_ = self.problem.system.shape
+        layout = unpack_parameters(self.problem, parameters)[1]
         count, flat = layout.order.shape[0], None
         if isinstance(factor, _Chain):
             z = normals(1, count, n), normals(1, layout.leads.shape[0], d)
-            flat = factor.states(None, z)[0][openings(layout)[:, None], system.flat]
-        return system.simulate(layout, parameters[1], normals(count, n), flat)
+            flat = factor.states(None, z)[0][openings(layout)[:, None], factor.system.flat]
+        return self._outputs(parameters, normals(count, n), flat)
 
     def normals(self, targets: Targets) -> int:
         return cast(Extension, targets).normals
@@ -226,12 +277,10 @@ class KalmanSolver(Solver):
     def sweep(
         self, parameters: Parameters, readings: Readings, targets: Targets, sweep: Sweep
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        arguments = self._unpack(parameters)[0], readings, cast(Extension, targets), sweep
+        arguments = self.problem.system.at(parameters[0]), readings, cast(Extension, targets), sweep
         return many_paths.draw(*arguments) if many_paths.is_worthwhile(*arguments) else None
 
     def explain(self, parameters: Parameters) -> None:
-        system, layout = self._unpack(parameters)
-        if not np.isfinite(system.values).all():
-            raise ValueError(_NOT_FINITE)
-        self.problem.check_status(*system.transitions(layout).report)
-        check_pinned(replace(self.problem, system=system), self.present)
+        problem, layout, _ = self._unpack(parameters)
+        problem.check_status(*problem.system.transitions(layout).report)
+        check_pinned(problem, problem.pad(self.present, problem.system.shape.p, 0.0) != 0)

@@ -1,7 +1,5 @@
 """The states of a recursion as variables of a model."""
 
-from dataclasses import replace
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -20,12 +18,16 @@ from pmde._solvers.kalman.system import Data, Layout
 def merge_repeats(problem: Problem) -> tuple[Problem, slice | np.ndarray]:
     """The problem with one row for each unit and time, and which of those each row is."""
     rows = problem.rows
-    if problem.live is not None or not (repeats := rows.repeats()).any():
+    if (
+        problem.live is not None
+        or not problem.plan.is_plain
+        or not (repeats := rows.repeats()).any()
+    ):
         return problem, slice(None)
     order, distinct, back = rows.order(), np.flatnonzero(~repeats), np.empty(len(rows), np.int64)
     firsts = ~repeats[order]
     back[order] = np.searchsorted(distinct, order[firsts])[np.cumsum(firsts) - 1]
-    return replace(problem, rows=rows[distinct]), back
+    return problem.with_rows(rows[distinct]), back
 
 
 def _states_rv(system: System, layout: Layout, sets: Tensor, rows: int) -> Variable:
@@ -64,7 +66,10 @@ def add_states(name: str, problem: Problem, reparameterize: bool) -> tuple[Varia
         flat = pm.Flat(f"{name}_flat", shape=(len(np.unique(rows.codes)), d)) if d else None
         states = system.unfold(layout, moves, z, flat)
     else:
-        check_density(problem.equations, problem)
+        check_density(problem)
         rv = _states_rv(system, layout, sets, len(rows))
         states = pm.modelcontext(None).register_rv(rv, f"{name}_states")
-    return states, system.output(states, layout.inputs, sets, problem.terms)
+    output = system.output(states, layout.inputs, sets, problem.terms)
+    if problem.drives:
+        output += problem.driven(problem.terms, np.nan)
+    return states, problem.shown(output)

@@ -19,7 +19,8 @@ def is_worthwhile(system: System, readings: Readings, targets: Extension, sweep:
     """Whether `draw` applies, and saves time."""
     symbols = filter(is_symbolic, (system.values, *readings, sweep.offset, sweep.noise))
     return (
-        not (system.shape.d or system.shape.varying)
+        targets.is_plain
+        and not system.shape.d
         and system.shape.is_small
         and len(np.unique(sweep.sources)) >= FROM_DRAWS
         and len(sweep.sources) * len(targets.problem.rows) >= FROM_ROWS
@@ -58,7 +59,7 @@ def draw(
             rng.standard_normal((count, *y.shape[1:])),
         )
         status, out[part] = sample(
-            system.shape, system.slots, system.blocks, problem.layout, cases, wanted, fixed=True
+            system.shape, *system.coefficients[1:], problem.layout, cases, wanted, fixed=True
         )
         valid = (np.isfinite(y) & (sigma >= 0)).all(axis=(1, 2), where=present)
         failed[part] = (status != OK) | ~valid | ~np.isfinite(values).all(axis=(1, 2))

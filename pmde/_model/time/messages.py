@@ -1,6 +1,15 @@
 """What the solver in time reports, in words for users."""
 
-from pmde._solvers.kalman.system import CANCELLED, CONTRADICTION, INTERRUPTED, UNPINNED, UNSTABLE
+from pmde._solvers.kalman.schedule import MOST_UNFINISHED
+from pmde._solvers.kalman.system import (
+    BAD_DOSE,
+    CANCELLED,
+    CONTRADICTION,
+    INTERRUPTED,
+    UNPINNED,
+    UNSTABLE,
+    UNSTEADY,
+)
 
 
 def explain(status: int, whose: str, flat: int, reading: str) -> str:
@@ -17,6 +26,10 @@ def explain(status: int, whose: str, flat: int, reading: str) -> str:
         CANCELLED: f"A step of the equation is a small difference of huge terms{whose}, and has "
         "lost its digits: the order is too high, or a gap too long for these states. Lower the "
         "order, or write A as a triangular chain of factors of first and second order.",
+        BAD_DOSE: f"A lag, delay or duration is negative{whose}, a dose is not finite, or a steady "
+        f"state has over {MOST_UNFINISHED:,} doses under way. Check doses, and the priors.",
+        UNSTEADY: f"doses has a steady state{whose}, but the equation is not stable, so an endless "
+        "series has no limit. Keep its coefficients stable, or list the doses themselves.",
         INTERRUPTED: "The solver was stopped by Ctrl-C. Run it again.",
     }.get(
         int(status),

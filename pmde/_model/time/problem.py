@@ -1,52 +1,89 @@
 """A process bound to rows: everything the solver needs but the readings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pytensor.tensor as pt
 
-from pmde._inputs.arrays import list_rows
-from pmde._inputs.frames import Frame
-from pmde._inputs.types import Data, Tensor
-from pmde._model.time.equation import StateEquation
+from pmde._inputs.arrays import is_symbolic, list_rows
+from pmde._inputs.types import Tensor
+from pmde._model.time.drive import Drive, steady_inputs
 from pmde._model.time.messages import explain
+from pmde._model.time.plan import Plan
 from pmde._model.time.rows import Rows
 from pmde._model.time.system import System
+from pmde._ops.arrays import join
 from pmde._ops.kalman import MeasureSteps, SortRows
+from pmde._solvers.kalman.response import Response
+from pmde._solvers.kalman.schedule import TIE
 from pmde._solvers.kalman.system import OK, Layout
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A system and its rows."""
+    """A system and its rows: those of the plan, and then any *hidden* ones, with no readings."""
 
+    plan: Plan
     system: System
     rows: Rows
-    equations: tuple[StateEquation, ...]  # a block beyond theirs holds correlated errors
-    origins: np.ndarray  # (units, blocks): each `Start.time`, or NaN
-    given: np.ndarray  # which blocks have a `Start`
+    drives: tuple[Drive, ...]
     gapless: bool  # discrete inputs drive the state, so every step needs a row
+    is_still: bool  # but for the drives, nothing moves the states' mean from zero
     live: tuple[Tensor, ...] | None = None  # times, codes and inputs that follow `pm.Data`
 
     @property
     def terms(self) -> list[int]:
-        """The blocks of the process itself."""
-        return list(range(len(self.equations)))
+        """The blocks of the process itself. One beyond them holds correlated errors."""
+        return list(range(len(self.plan.terms)))
 
     @property
     def sets(self) -> np.ndarray:
         """Each row's set of coefficients."""
-        return np.arange(len(self.rows)) if self.system.shape.varying else self.rows.codes
+        return self._sets(self.system)
+
+    def _sets(self, system: System) -> np.ndarray:
+        return np.arange(len(self.rows)) if system.shape.varying else self.rows.codes
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        """What may hold variables."""
+        return [self.system.values, *(x for drive in self.drives for x in drive.parameters)]
+
+    def at(self, parameters: Sequence[Tensor]) -> "Problem":
+        """The problem with other `parameters`."""
+        rest = iter(parameters[1:])
+        drives = tuple(x.at([next(rest) for _ in x.parameters]) for x in self.drives)
+        other = replace(self, system=self.system.at(parameters[0]), drives=drives)
+        vars(other)["layout"] = self.layout
+        return other
+
+    def with_rows(self, rows: Rows) -> "Problem":
+        """A plain problem at other rows."""
+        lengths = np.broadcast_to(0.0, (len(rows), self.system.shape.p))
+        plan = replace(self.plan, rows=rows, lengths=lengths, starts=rows.earliest())
+        return replace(self, plan=plan, rows=rows, live=None)
+
+    def pad(self, x: Tensor, width: int, filler: float) -> Tensor:
+        """An array over the rows that are shown, as one over all."""
+        hidden = len(self.rows) - len(self.plan.rows)
+        return join([x, np.full((hidden, width), filler)], axis=0) if hidden else x
+
+    def shown(self, x: Tensor) -> Tensor:
+        """The reverse of `pad`."""
+        return x[: len(self.plan.rows)] if len(self.rows) > len(self.plan.rows) else x
 
     @cached_property
     def layout(self) -> Layout:
         """The layout of the rows as they were read."""
         rows = self.rows
-        return self._lay_out(rows.order(), rows.times, rows.codes, rows.inputs, np.inf)
+        inputs = steady_inputs(rows, self.plan.hold) if self.plan.has_delay else rows.inputs
+        return self._lay_out(rows.order(), rows.times, rows.codes, inputs, np.inf)
 
     def live_layout(self) -> tuple[Layout, Tensor]:
         """The layout and each row's set of coefficients, for a model's graph."""
-        if self.live is None:
+        if self.live is None or not self.plan.is_plain:
             return self.layout, self.sets
         times, codes, inputs = self.live
         order = SortRows(self.system.shape)(times, codes)
@@ -55,13 +92,39 @@ class Problem:
     def _lay_out(
         self, order: Tensor, times: Tensor, codes: Tensor, inputs: Tensor, longest: float
     ) -> Layout:
-        arrays = order, times, codes, inputs, self.origins, np.array([longest])
+        arrays = order, times, codes, inputs, self.plan.origins, np.array([longest])
         return Layout(order, *MeasureSteps(self.system.shape).run(*arrays), inputs)
 
-    def check_start(self, name: str, rows: Rows) -> None:
-        """Refuse `rows` that come before a `Start`."""
-        starts = np.where(np.isnan(self.origins), self.rows.earliest()[:, None], self.origins)
-        early = rows.times < starts[:, self.given].max(axis=1, initial=-np.inf)[rows.codes]
+    @cached_property
+    def responses(self) -> list[Response]:
+        """Those of the drives. With numbers, a failure is an error."""
+        responses = [drive.respond(self.layout, self.rows.times) for drive in self.drives]
+        for report in (x.report for x in responses if not is_symbolic(x.report)):
+            self.check_status(*report)
+        return responses
+
+    def driven(self, terms: list[int], failed: float, states: bool = False) -> Tensor:
+        """What the drives add to some terms' outputs or states; `failed` if they cannot."""
+        found = [(drive, x.states) for drive, x in zip(self.drives, self.responses, strict=True)]
+        if states:
+            blank = [np.zeros((len(self.rows), len(self.system.states([b])))) for b in terms]
+            pairs = zip(terms, blank, strict=True)
+            total = join([sum((d.states(x, b) for d, x in found), zeros) for b, zeros in pairs])
+        else:
+            total = sum(drive.output(x, self._sets(drive.system), terms) for drive, x in found)
+        for report in (x.report for x in self.responses if is_symbolic(x.report)):
+            total = pt.where(report[0] <= OK, total, failed)
+        return total
+
+    def check_start(self, name: str, rows: Rows, lengths: np.ndarray | None = None) -> None:
+        """Refuse `rows` that come before a `Start`, or whose windows of `lengths` do."""
+        plan, given = self.plan, np.flatnonzero([term.has_start for term in self.plan.terms])
+        starts = np.where(np.isnan(plan.origins), plan.starts[:, None], plan.origins)
+        limits = starts[:, given].max(axis=1, initial=-np.inf)[rows.codes]
+        early = rows.times < limits
+        if lengths is not None and not early.any():
+            name, longest = f"The window of {name}", lengths.max(axis=1)
+            early = rows.times - longest < limits - TIE * np.maximum(abs(rows.times), longest)
         if early.any():
             raise ValueError(
                 f"{name} is before the Start in {list_rows(early)}, where the process is not "
@@ -72,8 +135,8 @@ class Problem:
         """Refuse a skipped step, which would have no input, in the rows from `skip` on."""
         if not self.gapless:
             return
-        rows, previous = self.rows, self.rows.previous()
-        starts = np.fmin.reduce(self.origins, axis=1)[rows.codes]
+        rows, previous = self.plan.rows, self.plan.rows.previous()
+        starts = np.fmin.reduce(self.plan.origins, axis=1)[rows.codes]
         gaps = rows.times - np.where(previous < 0, starts, rows.times[previous]) > 1
         if skip:  # before the fitted rows, the first input is known to hold
             gaps &= rows.times > rows[np.arange(skip)].earliest()[rows.codes]
@@ -82,18 +145,6 @@ class Problem:
                 f"{name} skips steps before {list_rows(gaps[skip:])}, but with B every step needs "
                 "its inputs. Add a row for each step; its y may be NaN."
             )
-
-    def extend(
-        self, new: Rows, inputs: Data | None, frame: Frame, keep_all: bool
-    ) -> tuple["Problem", np.ndarray]:
-        """Return the problem with the `new` rows last, and the old rows that it keeps."""
-        self.check_start("at", new)
-        new = self.rows.with_inputs(new, inputs, frame.rows, self.system.shape.hold)
-        kept = np.flatnonzero(np.isin(self.rows.codes, new.codes) | keep_all)
-        extended = replace(self, rows=self.rows[kept] + new, live=None)
-        extended.rows.check_inputs(self.system.shape.hold, skip=len(kept))
-        extended.check_gaps("at", skip=len(kept))
-        return extended, kept
 
     def check_status(self, status: int, unit: int, reading: str = "") -> None:
         """Turn the solver's failure into an error."""

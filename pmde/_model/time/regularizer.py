@@ -8,7 +8,6 @@ from scipy import sparse
 from pmde._inputs.arrays import is_symbolic, list_rows
 from pmde._inputs.matrices import identity
 from pmde._model.time.blocks import pack
-from pmde._model.time.equation import StateEquation
 from pmde._model.time.problem import Problem
 from pmde._solvers.kalman.system import GIVEN, STATIONARY
 
@@ -36,11 +35,13 @@ def whitened_steps(problem: Problem) -> np.ndarray:
     return np.linalg.solve(L / pivots, np.concatenate([A, own, b], axis=2) / pivots)
 
 
-def check_density(terms: tuple[StateEquation, ...], problem: Problem) -> None:
+def check_density(problem: Problem) -> None:
     """Refuse a problem that has no R, whatever the values of its variables."""
+    if problem.plan.lengths.any():
+        raise ValueError(f"average adds states that start at zero, so R does not exist; {_REMEDY}")
     if is_symbolic(problem.system.values):
         blocks = []
-        for term in terms:
+        for term in problem.plan.terms:
             block = term.sketch
             if block.kind == STATIONARY:
                 # The sketch need not be stable. Where the noise reaches shows in the steps.
@@ -52,9 +53,11 @@ def check_density(terms: tuple[StateEquation, ...], problem: Problem) -> None:
         order, times = problem.rows.order(), np.empty(len(steps))
         times[order] = np.cumsum(steps[order] != 0)
         rows = replace(problem.rows, times=times)
-        leads = problem.rows.earliest()[:, None] > problem.origins
+        leads = problem.rows.earliest()[:, None] > problem.plan.origins
         origins = np.where(leads, rows.earliest()[:, None] - system.shape.n, np.nan)
-        problem = replace(problem, system=system, rows=rows, origins=origins)
+        problem = replace(
+            problem, system=system, rows=rows, plan=replace(problem.plan, origins=origins)
+        )
     whitened_steps(problem)
 
 
@@ -69,5 +72,8 @@ def regularize(problem: Problem) -> tuple[sparse.csr_array, np.ndarray]:
         return sparse.bsr_array(layout, shape=(size, size)).tocsr()
 
     R = place(own, rows) - place(coupling, np.maximum(previous, 0))
+    u = u.ravel()
+    if problem.drives:  # the states less the drives' response follow the recursion
+        u = u + R @ problem.driven(problem.terms, np.nan, states=True).ravel()
     kept = np.delete(np.arange(size), previous.argmin() * n + problem.system.flat)
-    return R[kept], u.ravel()[kept]
+    return R[kept], u[kept]

@@ -80,6 +80,22 @@ class Rows:
         """The rows sorted by unit and time; equal rows keep their order."""
         return np.lexsort((self.times, self.codes))
 
+    def keys(self) -> np.ndarray:
+        """Numbers that NumPy sorts and searches by unit and then by time."""
+        return self.codes + 1j * self.times
+
+    def firsts(self) -> np.ndarray:
+        """For each row, the first of its unit."""
+        order = self.order()
+        return order[np.searchsorted(self.codes[order], self.codes)]
+
+    def unread(self, keys: np.ndarray, hold: int) -> "Rows":
+        """Further rows among these, which no result shows, with the inputs that these imply."""
+        codes, k = keys.real.astype(np.int64), self.inputs.shape[1]
+        labels, inputs = self.labels[:1].repeat(len(keys)), input_table(None, len(keys), k)
+        new = replace(self, labels=labels, times=keys.imag.copy(), codes=codes, inputs=inputs)
+        return self.with_inputs(new, None, RowAxis(len(keys)), hold)
+
     def previous(self) -> np.ndarray:
         """For each row, the one before it in its unit, or −1."""
         order = self.order()
@@ -98,6 +114,10 @@ class Rows:
         first = np.full(len(self.units), np.inf)
         np.minimum.at(first, self.codes, self.times)
         return first
+
+    def latest(self) -> np.ndarray:
+        """Each unit's last time; −inf for a unit with no rows."""
+        return -replace(self, times=-self.times).earliest()
 
     def check_inputs(self, hold: int, skip: int = 0) -> None:
         """Refuse absent or conflicting inputs. Messages number the rows from `skip` on."""
@@ -120,8 +140,8 @@ class Rows:
         if hold == IMPULSE and (twice := given & self.repeats() & self.inputs.any(axis=1)).any():
             warn(
                 f"inputs in {list_rows(twice)} repeat an impulse at the same time, which counts "
-                "once. For two doses, give both rows their sum. For one dose and two readings, "
-                "move one reading a moment later with an input of 0."
+                "once. For two doses, give both rows their sum; or pass doses=pmde.Doses(...), "
+                "which have times of their own and add up."
             )
 
     def select(self, at: Data, unit: Data | None, name: str = "at") -> "Rows":
@@ -185,6 +205,8 @@ class Rows:
                 f"inputs in {list_rows(lost)} is ignored: up to and at the last fitted time, the "
                 "fit's inputs stand. Move that row of at a moment past the last fitted time, or "
                 "put the input into the fit."
+                + " A dose at that time goes into doses=pmde.Doses(...)."
+                * (hold == IMPULSE)
             )
         new = replace(new, inputs=np.where(unknown[:, None], given, implied))
         new.check_doses(hold, unknown & ~np.isnan(given).any(axis=1))
@@ -205,7 +227,8 @@ _COLUMNS = ("labels", "times", "codes", "inputs")
 _ONE_INPUT = "Give rows at one time the same inputs; they count once."
 _ONE_DOSE = (
     "Every reading at an impulse's time sees it. So for a trough, move the dose's row a moment "
-    "later; for several doses at once, keep one row with their sum."
+    "later; for several doses at once, keep one row with their sum. Or pass doses=pmde.Doses(...), "
+    "which have times of their own."
 )
 
 

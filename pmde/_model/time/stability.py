@@ -1,26 +1,31 @@
 """Refusing equations whose poles rule out their start."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import linalg
 
 from pmde._inputs.units import Units
 from pmde._model.time.blocks import Block, pack
 from pmde._model.time.equation import StateEquation
+from pmde._model.time.rows import Rows
 from pmde._solvers.dense import balance
 from pmde._solvers.kalman.system import STATIONARY, STEP
 
 
-def check_stable(term: StateEquation, block: Block, units: Units) -> None:
-    """Refuse a stationary start that these coefficients, or any, cannot have."""
+def check_stable(term: StateEquation, block: Block, units: Units, rows: Rows | None = None) -> None:
+    """Refuse a stationary start that these coefficients, or any, cannot have.
+
+    If they are by row, those of each unit's first of `rows` count.
+    """
     if block.kind != STATIONARY:
         return
-    unknown, F = block.is_symbolic("F"), term.outline.F[None]
+    unknown, F, codes = block.is_symbolic("F"), term.outline.F[None], np.arange(len(units))
     if not unknown:
-        drift = pack([replace(block, parts={"F": block.parts["F"]})], term.hold)
+        drift = pack([block.only("F")], term.hold)
+        if rows is not None and len(drift.values) > 1:
+            firsts = np.unique(rows.firsts())
+            drift, codes = drift.at(drift.values[firsts]), rows.codes[firsts]
         F = drift.equation(0, slice(None)).F
-    poles = np.linalg.eigvals(F[:, block.flat :, block.flat :])
+    poles = np.linalg.eigvals(F[:, term.outline.proper][:, :, term.outline.proper])
     growth, scale = np.abs(poles) - 1, np.ones(1)
     if term.hold != STEP:
         growth, scale = poles.real, np.abs(poles).max(axis=1, keepdims=True)
@@ -30,16 +35,17 @@ def check_stable(term: StateEquation, block: Block, units: Units) -> None:
         pole = "a pole that never decays" if unknown else f"the pole {poles[unit, which]:.4g}"
         raise ValueError(
             f"start is stationary, but {term.name or 'the equation'} is not stable"
-            f"{units.name(unit) if len(F) > 1 else ''}: it has {pole}. Check the signs, add "
+            f"{units.name(codes[unit]) if len(F) > 1 else ''}: it has {pole}. Check the signs, add "
             "damping, or pass start='diffuse' or a Start."
         )
 
 
 def check_distinct(terms: tuple[StateEquation, ...]) -> None:
     """Refuse a sum in which diffuse states of different terms give the same output."""
-    flats = [
-        (term.outline.F[:d, :d], term.outline.C[:, :d]) for term in terms if (d := term.sketch.flat)
-    ]
+    flats, mixed = [], len({term.hold == STEP for term in terms}) > 1
+    for own in (term.outline for term in terms if term.sketch.flat and not term.varies):
+        F = own.F[np.ix_(own.flat, own.flat)]
+        flats.append((linalg.expm(F) if mixed and not own.discrete else F, own.C[:, own.flat]))
     if len(flats) < 2:
         return
     parts = []

@@ -11,13 +11,14 @@ from pmde._ops.kalman import Smooth, Transitions, Unfold
 from pmde._solvers.dense import Equation
 from pmde._solvers.kalman.smoother import Smoothed
 from pmde._solvers.kalman.system import (
+    ACCUMULATOR,
+    DIFFUSE,
+    DISCRETE,
     FIRST,
-    FLAT,
     KIND,
     OK,
     SIZE,
     STATIONARY,
-    STEP,
     Coefficients,
     Data,
     Layout,
@@ -34,17 +35,23 @@ class System:
     values: Tensor  # (1, units or rows, entries)
     slots: np.ndarray
     blocks: np.ndarray
+    roles: np.ndarray
     owners: np.ndarray  # the block that each entry belongs to
 
     @property
     def columns(self) -> int:
         """The number of columns of theta."""
-        return self.shape.n + self.shape.k + 1 + 2 * self.shape.g
+        return self.shape.n + self.shape.k + 1 + 2 * self.shape.g + self.shape.varying
 
     @property
     def flat(self) -> np.ndarray:
         """The diffuse states."""
-        return np.concatenate([b[FIRST] + np.arange(b[FLAT]) for b in self.blocks])
+        return np.flatnonzero(self.roles == DIFFUSE)
+
+    @property
+    def every(self) -> list[int]:
+        """All the blocks."""
+        return list(range(self.shape.blocks))
 
     def at(self, values: Tensor) -> "System":
         """The same system with other coefficients."""
@@ -53,20 +60,21 @@ class System:
     @property
     def coefficients(self) -> Coefficients:
         """What the solver takes after the sizes."""
-        return Coefficients(self.values, self.slots, self.blocks)
+        return Coefficients(self.values, self.slots, self.blocks, self.roles)
 
     def states(self, blocks: list[int]) -> np.ndarray:
-        """The states of some blocks."""
-        return np.concatenate([b[FIRST] + np.arange(b[SIZE]) for b in self.blocks[blocks]])
+        """The states of some blocks, without their accumulators."""
+        states = np.concatenate([b[FIRST] + np.arange(b[SIZE]) for b in self.blocks[blocks]])
+        return states[self.roles[states] != ACCUMULATOR]
 
-    def equation(self, block: int, unit: int | slice = 0) -> Equation:
-        """One block's dense matrices, from numbers; `unit` may be a slice."""
+    def equation(self, block: int, index: int | slice = 0) -> Equation:
+        """One block's dense matrices, from the numbers of one set or of a slice of them."""
         n, p, k, _, g, *_ = self.shape
-        values, own = self.values[unit], self.owners == block
+        values, own = self.values[index], self.owners == block
         theta = np.zeros((*values.shape[:-1], (n + p) * self.columns))
-        theta[..., self.slots[own]] = values[..., own]
+        np.add.at(theta.T, self.slots[own], values[..., own].T)
         theta = theta.reshape(*values.shape[:-1], n + p, self.columns)
-        first, size, flat, kind = self.blocks[block, [FIRST, SIZE, FLAT, KIND]]
+        first, size, discrete, kind = self.blocks[block, [FIRST, SIZE, DISCRETE, KIND]]
         states = slice(first, first + size)
         top, bottom = theta[..., states, :], theta[..., n:, :]
         return Equation(
@@ -75,10 +83,13 @@ class System:
             B=top[..., n : n + k],
             C=bottom[..., states],
             D=bottom[..., n : n + k],
-            scale=top[..., n + k + 1 + g :],
-            flat=int(flat),
+            scale=top[..., n + k + 1 + g : n + k + 1 + 2 * g],
+            start=top[..., n + k],
+            mean=bottom[..., n + k],
+            reset=top[..., n + k + 1 + 2 * g :].any(axis=-1),
+            roles=self.roles[states],
             stationary=bool(kind == STATIONARY),
-            discrete=self.shape.hold == STEP,
+            discrete=bool(discrete),
         )
 
     def output(
@@ -109,16 +120,16 @@ class System:
         return xp.stack(totals, axis=-1)
 
     def seen_whole(self) -> "System":
-        """The system whose outputs are its states."""
-        n, units = self.shape.n, self.values.shape[0]
-        xp = module(self.values)
-        kept = np.flatnonzero(self.slots < n * self.columns)
-        return System(
-            self.shape._replace(p=n),
-            xp.concatenate([self.values[:, kept], xp.ones((units, n), dtype="float64")], axis=1),
-            np.append(self.slots[kept], n * self.columns + np.arange(n) * (self.columns + 1)),
-            self.blocks,
-            np.append(self.owners[kept], np.repeat(range(len(self.blocks)), self.blocks[:, SIZE])),
+        """The system whose outputs are its `states`."""
+        n, units, xp = self.shape.n, self.values.shape[0], module(self.values)
+        kept, seen = np.flatnonzero(self.slots < n * self.columns), self.states(self.every)
+        ones = xp.ones((units, len(seen)), dtype="float64")
+        return replace(
+            self,
+            shape=self.shape._replace(p=len(seen)),
+            values=xp.concatenate([self.values[:, kept], ones], axis=1),
+            slots=np.append(self.slots[kept], (n + np.arange(len(seen))) * self.columns + seen),
+            owners=np.append(self.owners[kept], np.repeat(self.every, self.blocks[:, SIZE])[seen]),
         )
 
     def moves(self, layout: Layout) -> tuple[Tensor, Tensor]:
@@ -140,7 +151,7 @@ class System:
         """The outputs of the states that `unfold` gives; NaN for impossible coefficients."""
         moves, possible = self.moves(layout)
         states = self.unfold(layout, moves, z, flat)
-        output = self.output(states, layout.inputs, codes, list(range(self.shape.blocks)))
+        output = self.output(states, layout.inputs, codes, self.every)
         return pt.where(possible, output, np.nan)
 
     def smooth(
@@ -150,10 +161,11 @@ class System:
         z: tuple[Tensor, Tensor] | None = None,
         ahead: bool = False,
         moments: bool = False,
+        filtered: bool = False,
     ) -> Smoothed:
         """The states given `data`. `z` has normals of shape (draws, rows, n), (draws, units, d)."""
         z = z or (np.empty((0, 0, self.shape.n)), np.empty((0, 0, self.shape.d)))
-        wanted = np.array([ahead, moments], np.int64)
+        wanted = np.array([ahead, moments, filtered], np.int64)
         return Smooth(self.shape).run(self.coefficients, layout, data, wanted, *z)
 
 

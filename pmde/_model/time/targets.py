@@ -1,16 +1,19 @@
 """Predictions at times, as further rows of a recursion."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
 from pmde._inputs.frames import Frame, row_axis
 from pmde._inputs.types import Coordinates, Dims
-from pmde._model.contract import Targets
+from pmde._model.contract import Parameters, Targets
 from pmde._model.time.problem import Problem
 from pmde._model.time.system import System
 from pmde._ops.arrays import Tensor, join
+from pmde._solvers.kalman.schedule import WASHOUT
+
+MOST_MARKS = 1000  # of one dose's repeats in a plot
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,19 @@ class Extension(Targets):
     index: np.ndarray  # the rows asked for
     blocks: list[int]
     states: bool = False
+    filtered: bool = False
+    is_plain: bool = True  # the model's system serves it too
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return [] if self.is_plain else self.problem.parameters
+
+    def at(self, parameters: Parameters) -> "Extension":
+        return self if self.is_plain else replace(self, problem=self.problem.at(parameters))
+
+    def system(self, fitted: System) -> System:
+        """Its system, given the model's at the same parameters."""
+        return fitted if self.is_plain else self.problem.system
 
     @property
     def batch_size(self) -> int:
@@ -46,18 +62,22 @@ class Extension(Targets):
 
     def project(self, system: System, states: Tensor, centred: bool = False) -> Tensor:
         """What was asked for, from states of shape (..., all rows, n)."""
-        rows, states = self.problem.rows, states[..., self.index, :]
+        problem, states = self.problem, states[..., self.index, :]
         if self.states:
-            return states[..., system.states(self.blocks)]
-        inputs, sets = rows.inputs[self.index], self.problem.sets[self.index]
-        return system.output(states, inputs, sets, self.blocks, centred)
+            found = states[..., system.states(self.blocks)]
+        else:
+            inputs, sets = problem.layout.inputs[self.index], problem.sets[self.index]
+            found = system.output(states, inputs, sets, self.blocks, centred)
+        if centred or not problem.drives:
+            return found
+        return found + problem.driven(self.blocks, np.nan, self.states)[self.index]
 
-    def at_kept(self, system: System, states: np.ndarray) -> np.ndarray:
-        """Each path's outputs at the rows `kept`, flat."""
+    def at_kept(self, system: System, states: np.ndarray, level: np.ndarray | None) -> np.ndarray:
+        """Each path's outputs at the rows `kept`, flat. `level` is what the fit's drives add."""
         problem, count = self.problem, len(self.kept)
-        inputs, sets = problem.rows.inputs[:count], problem.sets[:count]
+        inputs, sets = problem.layout.inputs[:count], problem.sets[:count]
         outputs = system.output(states[:, :count], inputs, sets, problem.terms)
-        return outputs.reshape(len(states), -1)
+        return (outputs if level is None else outputs + level[self.kept]).reshape(len(states), -1)
 
     def wrap(self, array: np.ndarray, lead: Coordinates) -> xr.DataArray:
         array = array.reshape(*map(len, lead.values()), *self.shape)
@@ -70,3 +90,21 @@ class Extension(Targets):
         frame.check_dims(dims)
         order = frame.declare(dims)
         return positions[:, 0 if not self.last else slice(None) if order is None else order]
+
+    @property
+    def event_times(self) -> Tensor:
+        course = self.problem.plan.course
+        return np.zeros(0) if course is None else course.time
+
+    def events(self, times: np.ndarray) -> xr.DataArray | None:
+        rows, course = self.problem.rows[self.index], self.problem.plan.course
+        if course is None:
+            return None
+        counts = np.clip(course.repeats + 1, 0, MOST_MARKS) * (course.kind != WASHOUT)
+        dose = np.repeat(np.arange(len(times)), counts)
+        repeat = np.arange(len(dose)) - (np.cumsum(counts) - counts)[dose]
+        times, codes = times[dose] + repeat * course.interval[dose], course.unit[dose]
+        if not (seen := times <= rows.latest()[codes]).any():
+            return None
+        marks = replace(rows, labels=rows.clock.labels(times[seen]), codes=codes[seen])
+        return marks.wrap(np.zeros((seen.sum(), 1)), {}, {})

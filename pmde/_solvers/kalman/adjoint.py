@@ -118,7 +118,11 @@ def adjoint(
             assign(A, view(record.moves, slot, n, n))
         P = view(record.covariances, earlier, n, n)
 
-        if not (steady and slot == earlier):
+        if shape.quiet:
+            clear(read_terms)
+            assign(at(read_terms, 0, n, p, 1), at(view(record.gains, slot, p, n + 1), 0, n, p, 1))
+            steady = slot == earlier
+        elif not (steady and slot == earlier):
             assign(before, N)
             _unread(shape, outputs, record, slot, N, read_terms)
             carry(shape, stepper, A.T, N, AN)

@@ -113,7 +113,8 @@ def covariance_filter(
     """Filter one unit into `record`, or report IMPRECISE if it needs the square-root filter.
 
     `stepper` must hold the coefficients of the unit's first row. Once the covariance stops
-    changing, rows with the same step, errors and missing entries only move the mean.
+    changing, rows with the same step, errors and missing entries only move the mean. A quiet
+    system has no covariance to move.
     """
     n, p, k, c, work, (y, sigma) = shape.n, shape.p, shape.k, shape.d + 1, record.work, data
     begin(shape, stepper, layout, unit, record, 0.0)
@@ -155,10 +156,13 @@ def covariance_filter(
 
         if not steady:
             assign(before, P)
-            sound = propagate(shape, stepper, step, P, peak, work)
+            sound = shape.quiet > 0 or propagate(shape, stepper, step, P, peak, work)
             clear(gains)
             for o in range(p):
-                if not errors[0, o] < 0:
+                if shape.quiet and not errors[0, o] < 0:
+                    gains[o, n] = 1.0 / errors[0, o]
+                    sound &= 0 < errors[0, o] < np.inf
+                elif not errors[0, o] < 0:
                     gain = at(gains, o, 0, 1, n + 1)
                     sound &= observe(shape, outputs, o, errors[0, o], P, gain, peak, work)
             if not sound:

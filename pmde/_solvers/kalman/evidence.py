@@ -5,7 +5,7 @@ import numpy as np
 from pmde._jit import apart, inline
 from pmde._jit.small import assign, clear, local, multiply, natural, view
 from pmde._solvers.kalman.interrupts import is_interrupted
-from pmde._solvers.kalman.observability import is_pinned
+from pmde._solvers.kalman.observability import pinned_from
 from pmde._solvers.kalman.record import Record
 from pmde._solvers.kalman.scratch import Filter
 from pmde._solvers.kalman.system import OK, OVERFLOW, UNPINNED, Coefficients, Layout, Shape
@@ -16,7 +16,7 @@ UNSEEN = 1e-22
 
 
 @inline
-def _absorb(shape: Shape, v: np.ndarray, weight: float, U: np.ndarray, total: np.ndarray) -> float:
+def absorb(shape: Shape, v: np.ndarray, weight: float, U: np.ndarray, total: np.ndarray) -> float:
     """Rotate a residual into the least-squares problem for β, without square roots.
 
     `U` is unit upper triangular with the pivots on its diagonal; column 0 is the right-hand side.
@@ -43,7 +43,7 @@ def _absorb(shape: Shape, v: np.ndarray, weight: float, U: np.ndarray, total: np
 
 
 @inline
-def _solve(shape: Shape, U: np.ndarray, total: np.ndarray, T: np.ndarray) -> bool:
+def solve_flat(shape: Shape, U: np.ndarray, total: np.ndarray, T: np.ndarray) -> bool:
     """Write T, which maps (1, standard normals) to (1, β); returns whether all of β is seen."""
     c, inflation = shape.d + 1, 0.0
     clear(T)
@@ -74,6 +74,25 @@ def _centre(shape: Shape, record: Record, rows: int) -> None:
         multiply(view(record.residuals, entry, p, c), residuals, T)
 
 
+@inline
+def first_pinned(
+    shape: Shape,
+    system: Coefficients,
+    stepper: Stepper,
+    layout: Layout,
+    unit: int,
+    y: np.ndarray,
+    record: Record,
+) -> int:
+    """`pinned_from` for a unit that has been filtered."""
+    if shape.d == 0:
+        return 0
+    own = slice(layout.bounds[unit], layout.bounds[unit + 1])
+    moves, readings = (record.moves, record.slots[1:], shape.n + 0), (y, layout.order[own], np.nan)
+    steps = layout.steps[own]
+    return pinned_from(shape, system, stepper.theta, steps, moves, readings, stepper.work)
+
+
 @apart
 def evidence(
     shape: Shape,
@@ -90,13 +109,8 @@ def evidence(
     Unless it is empty, `ahead` receives each reading's one-step residual and then its weight.
     """
     n, p, c = shape.n, shape.p, shape.d + 1
-    own = slice(layout.bounds[unit], layout.bounds[unit + 1])
-    steps = layout.steps[own]
-    rows, moves = len(steps), (record.moves, record.slots[1:], n + 0)
-    readings = y, layout.order[own], np.nan
-    pinned = shape.d == 0 or is_pinned(
-        shape, system, stepper.theta, steps, moves, readings, stepper.work
-    )
+    rows = layout.bounds[unit + 1] - layout.bounds[unit]
+    pinned = first_pinned(shape, system, stepper, layout, unit, y, record) < rows
     U = local(shape, record.work, Filter.U, c, c)
     total = local(shape, record.work, Filter.total, 1, c)
     v = local(shape, record.work, Filter.v, 1, c)
@@ -117,7 +131,7 @@ def evidence(
                     product *= weight
                 else:
                     logs, product = logs + np.log(product), weight
-                weight = _absorb(shape, v, weight, U, total)
+                weight = absorb(shape, v, weight, U, total)
                 squares += weight * v[0, 0] ** 2
             if len(ahead):
                 ahead[entry - 1, o], ahead[entry - 1, p + o] = v[0, 0], weight
@@ -136,7 +150,7 @@ def evidence(
     for j in range(1, c):
         logs -= np.log(U[j, j])
     if shape.d > 0:
-        if not (pinned and _solve(shape, U, total, view(record.flat, 0, c, c))):
+        if not (pinned and solve_flat(shape, U, total, view(record.flat, 0, c, c))):
             return UNPINNED, -np.inf
         _centre(shape, record, rows)
     return OK, 0.5 * (logs - squares - (count - shape.d) * np.log(2 * np.pi))

@@ -9,12 +9,11 @@ from pmde._jit.small import add, add_product, assign, clear, local, multiply, vi
 from pmde._jit.small import window as at
 from pmde._solvers.kalman.information import WORK_ROWS, Tables, Work, eliminate, level
 from pmde._solvers.kalman.interrupts import is_interrupted, was_interrupted
-from pmde._solvers.kalman.observability import is_pinned
+from pmde._solvers.kalman.observability import pinned_from
 from pmde._solvers.kalman.roots import cholesky
 from pmde._solvers.kalman.scratch import STEP_ROWS
 from pmde._solvers.kalman.system import (
-    FIRST,
-    FLAT,
+    DIFFUSE,
     Coefficients,
     Layout,
     Shape,
@@ -195,7 +194,7 @@ def integrate(
     `wanted` flags `variance`, which the gradients need, and `moments`, which needs both.
     """
     n, p, rows, bounds = shape.n + 0, shape.p + 0, len(layout.order), layout.bounds
-    (c, g, w), (weight, pull), blocks = parabolas, objective, system.blocks
+    (c, g, w), (weight, pull) = parabolas, objective
     if len(c) != rows or len(g) != rows or len(w) != rows or len(moves) != rows:
         raise ValueError("X and y differ in length. Set them together.")
     theta, links = np.empty((n + p, theta_columns(shape))), np.empty((rows, n * (4 * n + 4)))
@@ -207,9 +206,8 @@ def integrate(
     gmoves, response = np.zeros((len(pull), n * (2 * n + 1))), np.zeros((len(pull), p))
     gvalues, gtheta, proper = np.zeros(system.values.shape), np.zeros(theta.shape), np.ones(n)
     out = Integral(total, parts, mean, variance, moments, paths, gvalues, gmoves, response)
-    for b in range(len(blocks)):
-        for j in range(blocks[b, FLAT]):
-            proper[blocks[b, FIRST] + j] = 0.0
+    for j in range(n):
+        proper[j] = system.roles[j] != DIFFUSE
 
     for unit in range(len(bounds) - 1):
         span = slice(bounds[unit], bounds[unit + 1])
@@ -223,7 +221,7 @@ def integrate(
         )
         unpack(system, index, theta)
         parts[unit] = -np.inf
-        if shape.d == 0 or is_pinned(shape, system, theta, steps, maps, read, spare):
+        if shape.d == 0 or pinned_from(shape, system, theta, steps, maps, read, spare) < len(own):
             parts[unit] = eliminate(shape, system, tables, own, proper)
         if not np.isfinite(parts[unit]):
             total[0] = -np.inf

@@ -44,7 +44,7 @@ def measure_steps(
     No step may exceed ``longest[0]``. Data are checked with fuller messages when they are first
     read; the errors here are for data that `pm.set_data` brings later.
     """
-    rows, units = len(order), len(origins)
+    rows, units, whole = len(order), len(origins), shape.hold == STEP or shape.mixed > 0
     if len(inputs) != rows:
         raise ValueError("X and inputs differ in length. Set them together.")
     bounds, steps, leads = np.zeros(units + 1, np.int64), np.zeros(rows), np.zeros(origins.shape)
@@ -60,9 +60,9 @@ def measure_steps(
                 step = leads[unit, b] = times[row] - origins[unit, b]
             if not np.isfinite(times[row]) or step < 0:
                 raise ValueError("X must be finite, and not before the Start. Drop such rows.")
-            if shape.hold == STEP and step > LONGEST_STEP:
+            if whole and step > LONGEST_STEP:
                 raise ValueError("X skips more than 2**53 steps. Count time in longer steps.")
-            if shape.hold == STEP and (step != np.floor(step) or step > longest[0]):
+            if whole and (step != np.floor(step) or step > longest[0]):
                 raise ValueError("X must count whole steps, and with B skip none. Add the rows.")
         for j in range(shape.k):
             repeated = not opening and steps[i] == 0

@@ -45,7 +45,7 @@ def _by_roots(
     """Return one unit's status and log density, and add its gradient, all in square-root form."""
     entries, nothing = layout.bounds[unit + 1] - layout.bounds[unit] + 1, np.empty((0, 0))
     links, part = np.empty((entries, 2 * shape.n * link_columns(shape))), 0.0
-    status = root_filter(shape, system, stepper, layout, unit, data, record, links)[0]
+    status = root_filter(shape, system, stepper, layout, unit, data, record, links, nothing)[0]
     if status == OK:
         status, part = evidence(shape, system, stepper, layout, unit, data.y, record, nothing)
     if status == OK:
@@ -75,7 +75,7 @@ def likelihood(
     values, bounds, (y, sigma) = system.values, layout.bounds, data
     check_sizes(shape, system, layout, len(y), len(sigma))
     shared = len(values) == 1 and not shape.varying
-    stepper, record = new_stepper(shape, system.blocks, layout), new_record(shape, layout)
+    stepper, record = new_stepper(shape, system, layout), new_record(shape, layout)
     table = new_table(shape, stepper, len(y) if shared else len(record.slots))
     precision, nothing = np.empty((len(y) * leave_one_out[0], y.shape[1])), np.empty((0, 0))
     total, status = np.zeros(1), np.zeros(1, np.int64)

@@ -12,7 +12,15 @@ from pmde._jit.small import assign, clear, local, multiply, view
 from pmde._jit.small import window as at
 from pmde._solvers.kalman.interrupts import is_interrupted
 from pmde._solvers.kalman.scratch import Step
-from pmde._solvers.kalman.system import FIRST, FLAT, STEP, Coefficients, Shape, unpack
+from pmde._solvers.kalman.system import (
+    DIFFUSE,
+    PROPER,
+    Coefficients,
+    Shape,
+    extent,
+    is_discrete,
+    unpack,
+)
 from pmde._solvers.kalman.taylor import fastest_rate
 
 SLIVER = 1e-11  # a response below this share of its terms has at most five digits
@@ -21,44 +29,63 @@ VANISHED = 1e-13  # a difference below this share of its terms is zero
 
 
 @inner
+def _reached(
+    shape: Shape,
+    system: Coefficients,
+    theta: np.ndarray,
+    out: tuple[np.ndarray, np.ndarray],
+    work: np.ndarray,
+) -> None:
+    """Write |F| among the states that flat directions reach, and each block's fastest rate."""
+    F, rates = out
+    for b in range(shape.blocks):
+        lo, w = extent(shape, system.blocks, b)
+        for i in range(lo, lo + w):
+            for j in range(lo, lo + w):
+                proper = system.roles[i] == PROPER or system.roles[j] == PROPER
+                F[i, j] = 0.0 if proper else abs(theta[i, j])
+        rates[0, b] = fastest_rate(shape, at(F, lo, lo, w, w), w, work)
+
+
+@inner
 def _rounding(
     shape: Shape,
+    system: Coefficients,
     theta: np.ndarray,
-    o: int,
-    states: tuple[int, int],
+    where: tuple[int, int],
     times: tuple[float, float],
+    known: tuple[np.ndarray, np.ndarray],
     floor: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """Write how much of each of a block's diffuse `states` rounding can leak into output `o`.
+    """Write how much of each state rounding can leak into an output. `where` is a block and that.
 
-    `times` are those since a direction was last seen and since the start. `floor` is a row.
+    `times` are those since a direction was last seen and since the start. `known` is what
+    `_reached` writes, and `floor` is a row.
     """
-    (lo, w), (since, elapsed) = states, times
-    rate = fastest_rate(shape, theta, lo, w, work)
-    span = min(since, 1.0) if shape.hold == STEP else since
+    (b, o), (since, elapsed), (F, rates) = where, times, known
+    (lo, w), rate = extent(shape, system.blocks, b), rates[0, b]
+    discrete = is_discrete(shape, system.blocks, b)
+    span = min(since, 1.0) if discrete else since
     span = 1 / rate if span * rate > 1 else span
-    share = min(SLIVER + DRIFT * elapsed * rate, 1e-3)
+    share, count = min(SLIVER + DRIFT * elapsed * rate, 1e-3), 0
     term = local(shape, work, Step.term, 1, w)
     following = local(shape, work, Step.following, 1, w)
     for j in range(w):
-        floor[0, lo + j] = term[0, j] = share * abs(theta[shape.n + o, lo + j])
-    for power in range(1, w):  # the series of |C|·exp(|F|·span)
-        clear(following)
-        for i in range(w):
-            for j in range(w):
-                following[0, j] += term[0, i] * abs(theta[lo + i, lo + j]) * span / power
+        reached = system.roles[lo + j] != PROPER
+        floor[0, lo + j] = term[0, j] = share * abs(theta[shape.n + o, lo + j]) * reached
+        count += reached
+    for power in range(1, count):  # the series of |C|·exp(|F|·span)
+        multiply(following, term, at(F, lo, lo, w, w))
         for j in range(w):
-            term[0, j] = following[0, j]
+            term[0, j] = following[0, j] * span / power
             floor[0, lo + j] += term[0, j]
-    if shape.hold != STEP:
-        return
     # In a rotation by a multiple of π, the sines are nothing but rounding.
-    for i in range(lo, lo + w):
+    for i in range(lo, lo + w if discrete else lo):
         for j in range(lo, lo + w):
-            sines, cosines = -theta[i, j] * theta[j, i], abs(theta[i, i] * theta[j, j])
+            sines, cosines = -theta[i, j] * theta[j, i], F[i, i] * F[j, j]
             if 0 < sines < SLIVER**2 * cosines:
-                floor[0, j] += floor[0, i] * abs(theta[i, j]) * np.sqrt(cosines / sines)
+                floor[0, j] += floor[0, i] * F[i, j] * np.sqrt(cosines / sines)
 
 
 @inner
@@ -86,7 +113,7 @@ def _remove_seen(
 
 
 @apart
-def is_pinned(
+def pinned_from(
     shape: Shape,
     system: Coefficients,
     theta: np.ndarray,
@@ -94,15 +121,15 @@ def is_pinned(
     moves: tuple[np.ndarray, np.ndarray, int],
     readings: tuple[np.ndarray, np.ndarray, float],
     work: np.ndarray,
-) -> bool:
-    """Decide for the unit with these `steps`.
+) -> int:
+    """The position among a unit's `steps` whose readings leave nothing unseen; or their end.
 
     `moves` is a store of matrices that begin with A, its row for each position, and their number
     of columns. `readings` is an array, its row for each position, and the value that, like NaN,
     marks a missing reading. `theta` holds the coefficients, and is overwritten if they vary.
     """
     n, d, (store, places, columns), (values, rows, absent) = shape.n, shape.d, moves, readings
-    blocks = system.blocks
+    F, rates = local(shape, work, Step.F, n, n), local(shape, work, Step.rates, 1, shape.blocks)
     unseen = local(shape, work, Step.unseen, n, d)
     before = local(shape, work, Step.before, n, d)
     floor = local(shape, work, Step.floor, 1, n)
@@ -110,15 +137,17 @@ def is_pinned(
     clear(unseen)
     clear(floor)
     left, since, elapsed = np.int64(0), 0.0, 0.0
-    for b in range(len(blocks)):
-        for j in range(blocks[b, FLAT]):
-            unseen[blocks[b, FIRST] + j, left] = 1.0
+    for j in range(n):
+        if system.roles[j] == DIFFUSE:
+            unseen[j, left] = 1.0
             left += 1
     for i in range(len(steps)):
         if is_interrupted(shape, i):
             break
         if shape.varying:
             unpack(system, rows[i], theta)
+        if shape.varying or i == 0:
+            _reached(shape, system, theta, (F, rates), work)
         if i:
             assign(before, unseen)
             A = at(view(store, places[i], n, columns), 0, 0, n, n)
@@ -127,12 +156,11 @@ def is_pinned(
         for o in range(shape.p):
             if np.isnan(values[rows[i], o]) or values[rows[i], o] == absent:
                 continue
-            for b in range(len(blocks)):
-                states = blocks[b, FIRST], blocks[b, FLAT]
-                _rounding(shape, theta, o, states, (since, elapsed), floor, work)
+            for b in range(shape.blocks):
+                _rounding(shape, system, theta, (b, o), (since, elapsed), (F, rates), floor, work)
             left = _remove_seen(at(theta, n + o, 0, 1, n), floor, unseen, left, response)
             if left == 0:
-                return True
+                return i
         if left < count:
             since = 0.0
-    return False
+    return len(steps)

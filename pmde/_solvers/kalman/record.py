@@ -15,7 +15,7 @@ from pmde._jit.small import add_product, assign, clear, local, multiply, view
 from pmde._jit.small import window as at
 from pmde._solvers.kalman.scratch import FILTER_ROWS, Filter
 from pmde._solvers.kalman.steps import discretise
-from pmde._solvers.kalman.system import FLAT, OK, STEP, Layout, Shape, drive, extent
+from pmde._solvers.kalman.system import DIFFUSE, OK, STEP, Layout, Shape, drive, extent
 from pmde._solvers.kalman.taylor import Stepper
 
 _LINUX = sys.platform == "linux"
@@ -108,15 +108,14 @@ def begin(
         if layout.steps[i] > 0 and count < 2 * n:
             total, count = total + np.log(layout.steps[i]), count + 1
     typical = np.exp(total / count) if count > 0 else 0.0
-    if shape.hold == STEP:
+    if shape.hold == STEP or shape.mixed:
         typical = float(n)
     step = local(shape, record.work, Filter.step, n, 2 * (n + shape.k))
     if discretise(shape, stepper, layout.leads, unit, typical, step) != OK:
         clear(step)
     column = 1
-    for b in range(shape.blocks):
-        lo = extent(shape, stepper.blocks, b)[0]
-        for i in range(lo, lo + stepper.blocks[b, FLAT]):
+    for i in range(n):
+        if stepper.roles[i] == DIFFUSE:
             mean[i, column] = 1.0
             column += 1
             P[i, i] = step[i, n + i] if step[i, n + i] > 0 else least

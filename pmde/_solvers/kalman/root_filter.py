@@ -114,6 +114,7 @@ def _run(
     data: Data,
     record: Record,
     links: np.ndarray,
+    whole: np.ndarray,
     largest: float,
     least: float,
 ) -> tuple[int, int, float]:
@@ -204,6 +205,9 @@ def _run(
             assign(at(residuals, o, 0, 1, c), v)
             assign(at(back, 0, 2 * n + c + o, tracked, 1), at(X, 1 + n, 0, tracked, 1))
         assign(carried, at(zeta, 0, 1, c, n))
+        if len(whole):
+            assign(view(whole, entry, n, c), mean)
+            add_product(view(whole, entry, n, c), 1.0, at(X, 1, 1, n, n), carried.T)
         if i == end - 1:
             add_product(mean, 1.0, at(X, 1, 1, n + tracked, n), carried.T)
         for j in range(n):
@@ -229,10 +233,12 @@ def root_filter(
     data: Data,
     record: Record,
     links: np.ndarray,
+    whole: np.ndarray,
 ) -> tuple[int, int, float]:
     """Filter one unit into `record`, and unless `links` is empty, write the old z to it.
 
-    With room for 2n rows, the predicted z follows, and has its factor L in place of E.
+    With room for 2n rows, the predicted z follows, and has its factor L in place of E. Unless it
+    is empty, `whole` receives each entry's mean with its part in ζ.
 
     Returns a status, the flat index in `y` of any failure, and the size of a contradiction. An
     exact reading that the earlier ones already imply is passed over.
@@ -246,5 +252,7 @@ def root_filter(
     report = _RETRY, 0, 0.0
     for least in (0.0, largest**2 if largest**2 > 0 else 1.0):
         if report[0] == _RETRY:
-            report = _run(shape, system, stepper, layout, unit, data, record, links, largest, least)
+            report = _run(
+                shape, system, stepper, layout, unit, data, record, links, whole, largest, least
+            )
     return report

@@ -163,6 +163,7 @@ def sample(
     shape: Shape,
     slots: Annotated[Ints, "entries"],
     blocks: Annotated[Ints, "blocks, 4"],
+    roles: Annotated[Ints, "n"],
     layout: Layout,
     cases: Cases,
     wanted: Wanted,
@@ -174,7 +175,8 @@ def sample(
     """
     n, p, bounds, (values, y, sigma, noise, errors) = shape.n + 0, shape.p + 0, layout.bounds, cases
     (places, states, included), rows = wanted, len(layout.order)
-    stepper, status, count = new_stepper(shape, blocks, layout), np.zeros(len(values), np.int64), 0
+    stepper = new_stepper(shape, Coefficients(values[0], slots, blocks, roles), layout)
+    status, count = np.zeros(len(values), np.int64), 0
     for place in places:
         count += place >= 0
     out = np.empty((len(values), count, len(states) if len(states) else p))
@@ -186,10 +188,10 @@ def sample(
         data = y[min(path, len(y) - 1)], sigma[min(path, len(sigma) - 1)], noise[path], errors[path]
         for unit in range(len(bounds) - 1):
             if unit < len(own) and (len(own) == 1 or bounds[unit + 1] > bounds[unit]):
-                load(shape, Coefficients(own, slots, blocks), stepper, unit)
+                load(shape, Coefficients(own, slots, blocks, roles), stepper, unit)
                 for j in range(len(slots)):
                     part[0, j] = included[j] * own[unit, j]
-                unpack(Coefficients(part, slots, blocks), unit * 0, shown)
+                unpack(Coefficients(part, slots, blocks, roles), unit * 0, shown)
             if status[path] == OK and bounds[unit + 1] > bounds[unit]:
                 status[path] = _forward(shape, stepper, layout, unit, data, kept) or _backward(
                     shape, stepper, layout, unit, kept, (places, states, shown), out[path]

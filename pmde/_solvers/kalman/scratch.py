@@ -101,6 +101,37 @@ class Step(Workspace):
     before = auto()
     floor = auto()
     response = auto()
+    F = auto()
+    rates = auto()
 
 
-FILTER_ROWS, STEP_ROWS = len(Filter), len(Step)
+class Dosing(Workspace):
+    """For the response to doses."""
+
+    step = auto()
+    gstep = auto()
+    state = auto()
+    gstate = auto()
+    before = auto()
+    after = auto()
+    push = auto()
+    gpush = auto()
+    slope = auto()
+    reset = auto()
+    running = auto()
+    # What a series of doses leaves
+    far = auto()
+    gfar = auto()
+    reach = auto()
+    one = auto()
+    series = auto()
+    left = auto()
+    sums = auto()
+    power = auto()
+    product = auto()
+    gone = auto()
+    gseries = auto()
+    gleft = auto()
+
+
+FILTER_ROWS, STEP_ROWS, DOSING_ROWS = len(Filter), len(Step), len(Dosing)

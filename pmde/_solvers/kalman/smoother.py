@@ -5,9 +5,9 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from pmde._jit import Compiled, Floats, Ints, inner, returned
-from pmde._jit.small import add_product, assign, clear, local, multiply, view
+from pmde._jit.small import add_product, assign, clear, local, multiply, rescale, view
 from pmde._jit.small import window as at
-from pmde._solvers.kalman.evidence import evidence
+from pmde._solvers.kalman.evidence import absorb, evidence, first_pinned, solve_flat
 from pmde._solvers.kalman.interrupts import is_interrupted, was_interrupted
 from pmde._solvers.kalman.record import Record, new_record
 from pmde._solvers.kalman.root_filter import link_columns, root_filter
@@ -99,22 +99,51 @@ def _path(
             multiply(z, at(back, 0, 0, n, 2 * n + c), sources)
 
 
+@inner
+def _filtered(
+    shape: Shape, rows: np.ndarray, pinned: int, record: Record, whole: np.ndarray, out: np.ndarray
+) -> None:
+    """`_moments` given the rows up to each; NaN before the position `pinned`."""
+    n, p, c, work = shape.n, shape.p, shape.d + 1, record.work
+    U, T = local(shape, work, Filter.U, c, c), view(record.flat, 0, c, c)
+    total, v = local(shape, work, Filter.total, 1, c), local(shape, work, Filter.v, 1, c)
+    clear(U)
+    clear(total)
+    for entry in range(1, len(rows) + 1):
+        if is_interrupted(shape, entry):
+            return
+        state, gains = view(out, rows[entry - 1], n, c + n), view(record.gains, entry, p, n + 1)
+        for o in range(p):
+            assign(v, at(view(record.residuals, entry, p, c), o, 0, 1, c))
+            absorb(shape, v, gains[o, n], U, total)
+        if entry > pinned and solve_flat(shape, U, total, T):
+            multiply(at(state, 0, 0, n, c), view(whole, entry, n, c), T)
+            assign(at(state, 0, c, n, n), view(record.covariances, entry, n, n))
+        else:
+            clear(state)
+            rescale(state, np.nan)
+
+
 @Compiled
 def smooth(
     shape: Shape,
     system: Coefficients,
     layout: Layout,
     data: Data,
-    wanted: Annotated[Ints, "2"],
+    wanted: Annotated[Ints, "3"],
     normals: Annotated[Floats, "draws, steps = rows | 0, n"],
     flat_normals: Annotated[Floats, "draws, units | 0, d"],
 ) -> Smoothed:
-    """Condition on the readings, in square-root form. `wanted` flags `ahead` and `moments`."""
+    """Condition on the readings, in square-root form.
+
+    `wanted` flags `ahead`, `moments`, and that the moments are the filter's, with nothing else.
+    """
     n, c, rows, bounds = shape.n, shape.d + 1, len(layout.order), layout.bounds
     check_sizes(shape, system, layout, len(data.y), len(data.sigma))
     check_stored(shape, rows * wanted[1])
-    stepper, record = new_stepper(shape, system.blocks, layout), new_record(shape, layout)
-    backward = wanted[1] != 0 or len(normals) > 0
+    stepper, record = new_stepper(shape, system, layout), new_record(shape, layout)
+    backward = wanted[1] > wanted[2] or len(normals) > 0
+    whole = np.empty((len(record.slots) * wanted[2], n * c))
     links = np.empty((len(record.slots) if backward else 0, n * link_columns(shape)))
     report, gap, densities = np.zeros(3, np.int64), np.zeros(1), np.zeros(len(bounds) - 1)
     ahead = np.empty((rows * wanted[0], 2 * shape.p))
@@ -126,8 +155,12 @@ def smooth(
         if bounds[unit] == 0 or len(system.values) > 1:
             load(shape, system, stepper, set_of(shape, system, layout, unit))
         status, index, gap[0] = root_filter(
-            shape, system, stepper, layout, unit, data, record, links
+            shape, system, stepper, layout, unit, data, record, links, whole
         )
+        if status == OK and wanted[2]:
+            pinned = first_pinned(shape, system, stepper, layout, unit, data.y, record)
+            _filtered(shape, own, pinned, record, whole, moments)
+            continue
         if status == OK:
             status, densities[unit] = evidence(
                 shape, system, stepper, layout, unit, data.y, record, ahead[bounds[unit] :]

@@ -24,19 +24,21 @@ from pmde._solvers.kalman.interrupts import is_interrupted
 from pmde._solvers.kalman.scratch import Step
 from pmde._solvers.kalman.system import (
     CANCELLED,
-    FLAT,
+    DIFFUSE,
     IMPULSE,
     INTERRUPTED,
     KIND,
     LONGEST_STEP,
     OK,
     OVERFLOW,
+    PROPER,
     STATIONARY,
-    STEP,
     UNSTABLE,
     WHITE,
     Shape,
     extent,
+    is_discrete,
+    theta_columns,
 )
 from pmde._solvers.kalman.taylor import LEVELS, Stepper, terms
 
@@ -81,16 +83,36 @@ def _compose(shape: Shape, stepper: Stepper, b: int, now: np.ndarray, single: bo
 
 
 @inline
+def _isolate(shape: Shape, stepper: Stepper, b: int, step: np.ndarray) -> None:
+    """Zero all that ties a block's opening step to its diffuse states and its accumulators."""
+    lo, w = extent(shape, stepper.blocks, b)
+    for i in range(w if shape.d > 0 or shape.varying else 0):
+        if stepper.roles[lo + i] != PROPER:
+            clear(at(step, i, 0, 1, 2 * (w + shape.k)))
+            clear(at(step, 0, i, w, 1))
+            clear(at(step, 0, w + i, w, 1))
+
+
+@inline
+def _reset(shape: Shape, stepper: Stepper, b: int, step: np.ndarray) -> None:
+    """Zero the columns of a block's A for the states that begin the step at zero."""
+    lo, w = extent(shape, stepper.blocks, b)
+    for i in range(w if shape.varying else 0):
+        if stepper.theta[lo + i, theta_columns(shape) - 1] != 0:
+            clear(at(step, 0, i, w, 1))
+
+
+@inline
 def advance(
-    shape: Shape, stepper: Stepper, b: int, tape: int, length: float, now: np.ndarray, flat: int
+    shape: Shape, stepper: Stepper, b: int, tape: int, length: float, now: np.ndarray
 ) -> int:
     """Write block `b`'s step of positive `length` to `now`, and how it came about to `tape`."""
     w = extent(shape, stepper.blocks, b)[1]
     columns, first, endless = 2 * (w + shape.k), b * stepper.stride, length == np.inf
     # A's diagonal less one. Squaring A itself would round a slow mode's decay away.
     excess = local(shape, stepper.work, Step.excess, 1, w)
-    doublings, count = 0, 0
-    if shape.hold == STEP:
+    doublings, count, discrete = 0, 0, is_discrete(shape, stepper.blocks, b)
+    if discrete:
         assign(now, view(stepper.series, first, w, columns))
         if not (endless or 0 < length <= LONGEST_STEP):
             return OVERFLOW
@@ -110,6 +132,9 @@ def advance(
             now[i, i] += 1.0
     if endless:
         doublings = SETTLING
+        _isolate(shape, stepper, b, now)
+        for i in range(w):
+            excess[0, i] = -1.0 if now[i, i] == 0 else excess[0, i]
 
     level, single = tape * LEVELS, False
     while doublings > 0 or single:
@@ -120,14 +145,14 @@ def advance(
             return CANCELLED
         if is_interrupted(shape, doublings):
             return INTERRUPTED
-        if shape.hold != STEP:
+        if not discrete:
             for i in range(w):
                 excess[0, i] *= 2.0 + excess[0, i]
                 for j in range(w):
                     if j != i:
                         excess[0, i] += now[i, j] * now[j, i]
         _compose(shape, stepper, b, now, single)
-        if shape.hold != STEP:
+        if not discrete:
             for i in range(w):
                 near_one = abs(excess[0, i]) < 0.5
                 now[i, i] = 1.0 + excess[0, i] if near_one else now[i, i]
@@ -141,7 +166,7 @@ def advance(
             left = 0.0
             for i in range(w):
                 for j in range(w):
-                    left += abs(now[i, j]) if min(i, j) >= flat else 0.0
+                    left += abs(now[i, j])
             if left < VANISHED:
                 endless, doublings = False, 0
     stepper.depth[tape] = level - tape * LEVELS
@@ -158,7 +183,7 @@ def retreat(shape: Shape, stepper: Stepper, b: int, tape: int, g: np.ndarray) ->
     for level in range(tape * LEVELS + stepper.depth[tape] - 1, tape * LEVELS - 1, -1):
         if is_interrupted(shape, level - tape * LEVELS):
             return
-        single = shape.hold == STEP and stepper.single[level] != 0
+        single = is_discrete(shape, stepper.blocks, b) and stepper.single[level] != 0
         earlier = view(stepper.tape, level, w, columns)
         A = at(view(stepper.series, first, w, columns) if single else earlier, 0, 0, w, w)
         rescale(at(g, 0, 2 * w + k, w, k), 0.5)
@@ -175,20 +200,11 @@ def retreat(shape: Shape, stepper: Stepper, b: int, tape: int, g: np.ndarray) ->
         else:
             add(g, 1.0, glater)
 
-    if shape.hold == STEP or stepper.blocks[b, KIND] == WHITE:
+    if is_discrete(shape, stepper.blocks, b) or stepper.blocks[b, KIND] == WHITE:
         add(view(stepper.gseries, first, w, columns), 1.0, g)
     else:
         x = stepper.fraction[tape]
         spread_series(g, stepper.gseries, first, terms(shape, w, x), x)
-
-
-@inline
-def _isolate_flat(step: np.ndarray, w: int, k: int, flat: int) -> None:
-    """Zero all that ties the first `flat` states to anything in a block's opening step."""
-    for i in range(w):
-        for j in range(2 * (w + k)):
-            if i < flat or j < flat or w <= j < w + flat:
-                step[i, j] = 0.0
 
 
 @inline
@@ -218,7 +234,7 @@ def discretise(
     n, k = shape.n, shape.k
     for b in range(shape.blocks):
         lo, w = extent(shape, stepper.blocks, b)
-        kind, flat, length = stepper.blocks[b, KIND], stepper.blocks[b, FLAT], h
+        kind, length = stepper.blocks[b, KIND], h
         if h < 0:
             length = np.inf if kind == STATIONARY else leads[unit, b]
         now = local(shape, stepper.work, Step.now, w, 2 * (w + k))
@@ -232,15 +248,17 @@ def discretise(
             for i in range(w):
                 now[i, i] = 1.0
         else:
-            status = advance(shape, stepper, b, tape, length, now, flat)
+            status = advance(shape, stepper, b, tape, length, now)
             if status != OK:
                 return status
         if shape.hold == IMPULSE:
             assign(at(now, 0, 2 * w, w, k), at(stepper.theta, lo, n, w, k))
-        if shape.d > 0 and h < 0:
-            _isolate_flat(now, w, k, flat)
-            for i in range(flat):
-                now[i, i] = 1.0
+        _reset(shape, stepper, b, now)
+        if h < 0:
+            _isolate(shape, stepper, b, now)
+            for i in range(w if shape.d > 0 else 0):
+                if stepper.roles[lo + i] == DIFFUSE:
+                    now[i, i] = 1.0
         place(shape, lo, w, now, step)
     return OK
 
@@ -256,8 +274,9 @@ def discretise_reverse(shape: Shape, stepper: Stepper, opening: bool, gstep: np.
         lo, w = extent(shape, stepper.blocks, b)
         g = local(shape, stepper.work, Step.g, w, 2 * (w + k))
         gather(shape, lo, w, g, gstep)
-        if shape.d > 0 and opening:
-            _isolate_flat(g, w, k, stepper.blocks[b, FLAT])
+        _reset(shape, stepper, b, g)
+        if opening:
+            _isolate(shape, stepper, b, g)
         if shape.hold == IMPULSE:
             add(at(stepper.gtheta, lo, n, w, k), 1.0, at(g, 0, 2 * w, w, k))
         tape = b + shape.blocks * opening

@@ -2,16 +2,17 @@
 
 One *set* of coefficients forms one matrix, `theta`, with n + p rows::
 
-    columns    n    k    1       g        g
-    n rows   [ F    B    m0      G        S0 ]    drift, inputs, start mean, noise, start scale
-    p rows   [ C    D    mean    .        .  ]    the outputs
+    columns    n    k    1       g    g     0 or 1
+    n rows   [ F    B    m0      G    S0    reset ]    drift, inputs, start mean, noise, start scale
+    p rows   [ C    D    mean    .    .     .     ]    the outputs
 
 The states fall into independent blocks, one for each component of a sum, so F is block diagonal and
 the blocks share the columns of G and S0.
 
 In general each row has a set of its own, which gives the step into that row and its outputs; a
 unit's first row also gives its start. Where the coefficients are constant, one set serves a unit or
-all units, and the loops share their work among the rows.
+all units, and the loops share their work among the rows. Only sets by row have the last column,
+which marks the states that begin the step at zero.
 """
 
 from typing import Annotated, NamedTuple
@@ -24,13 +25,17 @@ from pmde._jit.small import clear, view
 # How inputs act. STEP is discrete time.
 ZERO, LINEAR, IMPULSE, STEP = range(4)
 
-# The columns of the table of blocks. A block's first FLAT states are diffuse.
-FIRST, SIZE, FLAT, KIND = range(4)
+# The columns of the table of blocks. DISCRETE is 1 for a block in discrete time.
+FIRST, SIZE, DISCRETE, KIND = range(4)
 # The kinds of block. WHITE states are drawn afresh at every row: correlated measurement errors.
 GIVEN, STATIONARY, WHITE = range(3)
+# The roles of states. An ACCUMULATOR sums an output over a window, and starts at zero.
+PROPER, DIFFUSE, ACCUMULATOR = range(3)
 
 # What a call reports.
 OK, UNSTABLE, OVERFLOW, UNPINNED, CONTRADICTION, IMPRECISE, CANCELLED, INTERRUPTED = range(8)
+# And a call that gives doses.
+BAD_DOSE, UNSTEADY = range(8, 10)
 
 LONGEST_STEP = 2.0**53  # in discrete time; floating point cannot count further
 MOST_STATES = 1000
@@ -53,6 +58,8 @@ class Shape(NamedTuple):
     width: int  # the size that all blocks have, or 0 if they differ
     hold: int
     varying: int = 0  # 1 if each row has its own coefficients
+    mixed: int = 0  # 1 if some blocks are in discrete time and some are not
+    quiet: int = 0  # 1 if nothing is random: there is no noise, and the start is certain
 
     @property
     def area(self) -> int:
@@ -68,9 +75,10 @@ class Shape(NamedTuple):
 class Coefficients(NamedTuple):
     """The non-zero entries of `theta`: ``values[set, j]`` is added at flat position `slots[j]`."""
 
-    values: Annotated[Floats, "sets = 1 | units | rows, entries"]
+    values: Annotated[Floats, "sets = 1 | units | rows | 2 * rows, entries"]
     slots: Annotated[Ints, "entries"]
     blocks: Annotated[Ints, "blocks, 4"]
+    roles: Annotated[Ints, "n"]
 
 
 class Layout(NamedTuple):
@@ -105,7 +113,13 @@ class Density(NamedTuple):
 @inline
 def theta_columns(shape: Shape) -> int:
     """The number of columns of `theta`."""
-    return shape.n + shape.k + 1 + 2 * shape.g
+    return shape.n + shape.k + 1 + 2 * shape.g + shape.varying
+
+
+@inline
+def is_discrete(shape: Shape, blocks: np.ndarray, b: int) -> bool:
+    """Whether block `b` is in discrete time; a constant wherever the sizes allow."""
+    return blocks[b, DISCRETE] != 0 if shape.mixed else shape.hold == STEP
 
 
 @inline

@@ -73,7 +73,7 @@ def _aligned(size: tuple[int, int]) -> np.ndarray:
 def new_table(shape: Shape, stepper: Stepper, rows: int) -> StepTable:
     """Allocate the table for sets of coefficients that each serve up to `rows` rows."""
     room, w = min(MOST, 2 * min(rows, stepper.steps.changes) // REPAID), 0
-    if shape.varying or shape.hold == STEP or (shape.k > 0 and shape.hold != ZERO):
+    if shape.varying or shape.mixed or shape.hold == STEP or (shape.k > 0 and shape.hold != ZERO):
         room = 0
     for b in range(len(stepper.blocks)):
         w = max(w, extent(shape, stepper.blocks, b)[1])
@@ -102,7 +102,7 @@ def tabulate(shape: Shape, stepper: Stepper, table: StepTable, steps: Survey) ->
         moved = local(shape, work, Step.turned, w, w)
         series = at(stepper.series, b * stepper.stride, 0, terms, size)
         for j in range(count):
-            if advance(shape, stepper, b, b, j / density, now, np.int64(0)) != OK:
+            if advance(shape, stepper, b, b, j / density, now) != OK:
                 count = j
                 break
             rows = view(table.terms, b * table.room + j, 1 + terms, size)
@@ -138,7 +138,7 @@ def tabulate_reverse(shape: Shape, stepper: Stepper, table: StepTable) -> None:
             if j == 0:  # the identity, whatever the coefficients
                 add(at(stepper.gseries, first, 0, terms, size), 1.0, at(rows, 1, 0, terms, size))
                 continue
-            advance(shape, stepper, b, b, j / table.density[b], g, np.int64(0))
+            advance(shape, stepper, b, b, j / table.density[b], g)
             assign(A, g)
             assign(g, view(rows, 0, w, columns))
             for m in range(terms):

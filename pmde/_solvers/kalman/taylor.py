@@ -34,6 +34,7 @@ from pmde._solvers.kalman.system import (
     Shape,
     collect,
     extent,
+    is_discrete,
     theta_columns,
     unpack,
 )
@@ -57,6 +58,7 @@ class Stepper(NamedTuple):
     """
 
     blocks: np.ndarray
+    roles: np.ndarray
     theta: np.ndarray
     gtheta: np.ndarray
     series: np.ndarray
@@ -89,9 +91,9 @@ def survey(layout: Layout, first: int, end: int) -> Survey:
 
 
 @allocating
-def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
+def new_stepper(shape: Shape, system: Coefficients, layout: Layout) -> Stepper:
     """Allocate a `Stepper` for any unit of `layout`."""
-    count, w = shape.blocks + 0, 0
+    count, w, blocks = shape.blocks + 0, 0, system.blocks
     steps = survey(layout, np.int64(0), len(layout.steps))
     longest = steps.longest
     for b in range(count):
@@ -102,6 +104,7 @@ def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
     rows, columns = shape.n + shape.p, theta_columns(shape)
     return Stepper(
         blocks,
+        system.roles,
         np.zeros((rows, columns)),
         np.zeros((rows, columns)),
         np.empty((count * stride, size)),
@@ -111,7 +114,7 @@ def new_stepper(shape: Shape, blocks: np.ndarray, layout: Layout) -> Stepper:
         np.empty(2 * count, np.int64),
         np.empty((2 * count * LEVELS, size)),
         np.empty(2 * count * LEVELS, np.int64),
-        np.empty((STEP_ROWS, max(size, shape.n * shape.d))),
+        np.empty((STEP_ROWS, max(size, shape.n**2 if shape.d > 0 else 0))),
         stride,
         longest if longest > 0 else 1.0,
         steps,
@@ -124,9 +127,14 @@ def terms(shape: Shape, w: int, fraction: float) -> int:
 
     The smallest entry of Q starts at power 2w − 1, and later terms fall like (4·fraction)ʲ/j!.
     """
-    if shape.hold == STEP:
+    if shape.hold == STEP and not shape.mixed:
         return 1
     return 4 * ((min(w, MOST_ORDER) + 7) // 2 + (fraction > 1 / 16) + 3 * (fraction > 1 / 4))
+
+
+@inline
+def _length(shape: Shape, stepper: Stepper, b: int, w: int) -> int:
+    return 1 if is_discrete(shape, stepper.blocks, b) else terms(shape, w, 1.0)
 
 
 @only_if(fixed=False, otherwise=0.0)
@@ -154,7 +162,7 @@ def _perron_root(shape: Shape, size: np.ndarray, M: np.ndarray) -> float:
 
 
 @inline
-def fastest_rate(shape: Shape, theta: np.ndarray, lo: int, w: int, work: np.ndarray) -> float:
+def fastest_rate(shape: Shape, F: np.ndarray, w: int, work: np.ndarray) -> float:
     """A measure of the fastest rate among `w` states that ignores their units.
 
     It is max tr(|F|ʲ)^(1/j), or for many states, where that would take quartic time, the spectral
@@ -165,7 +173,7 @@ def fastest_rate(shape: Shape, theta: np.ndarray, lo: int, w: int, work: np.ndar
     previous = local(shape, work, Step.previous, w, w)
     for i in range(w):
         for j in range(w):
-            size[i, j] = abs(theta[lo + i, lo + j])
+            size[i, j] = abs(F[i, j])
     if w > 16:
         return _perron_root(shape, size, power)
     assign(power, size)
@@ -187,12 +195,12 @@ def load(shape: Shape, system: Coefficients, stepper: Stepper, index: int) -> No
     n, k, theta = shape.n, shape.k, stepper.theta
     for b in range(shape.blocks):
         lo, w = extent(shape, stepper.blocks, b)
+        F, G = at(theta, lo, lo, w, w), at(theta, lo, n + k + 1, w, shape.g)
         base = 1.0
-        if shape.hold != STEP and stepper.blocks[b, KIND] != WHITE:
-            rate = fastest_rate(shape, theta, lo, w, stepper.work)
+        if not is_discrete(shape, stepper.blocks, b) and stepper.blocks[b, KIND] != WHITE:
+            rate = fastest_rate(shape, F, w, stepper.work)
             base = 2 / rate if rate > 0 else stepper.longest
         stepper.base[b] = base
-        F, G = at(theta, lo, lo, w, w), at(theta, lo, n + k + 1, w, shape.g)
         term = local(shape, stepper.work, Step.term, w, 2 * (w + k))
         clear(term)
         add(at(term, 0, 0, w, w), base, F)
@@ -202,7 +210,7 @@ def load(shape: Shape, system: Coefficients, stepper: Stepper, index: int) -> No
             add(at(term, 0, 2 * w + k, w, k), base / 2, at(theta, lo, n, w, k))
         following = local(shape, stepper.work, Step.following, w, 2 * (w + k))
         scaled = local(shape, stepper.work, Step.scaled, w, w)
-        for j in range(terms(shape, w, 1.0)):
+        for j in range(_length(shape, stepper, b, w)):
             if is_interrupted(shape, j):
                 break
             assign(view(stepper.series, b * stepper.stride + j, w, 2 * (w + k)), term)
@@ -228,7 +236,7 @@ def unload(
         gF = local(shape, stepper.work, Step.gF, w, w)
         clear(later)
         clear(gF)
-        for j in range(terms(shape, w, 1.0) - 1, -1, -1):
+        for j in range(_length(shape, stepper, b, w) - 1, -1, -1):
             if is_interrupted(shape, j):
                 break
             row = b * stepper.stride + j

@@ -16,8 +16,7 @@ from pmde._solvers.kalman.record import start_covariance, start_reverse
 from pmde._solvers.kalman.roots import cholesky, cholesky_reverse
 from pmde._solvers.kalman.steps import discretise, discretise_reverse
 from pmde._solvers.kalman.system import (
-    FIRST,
-    FLAT,
+    DIFFUSE,
     INTERRUPTED,
     OK,
     OVERFLOW,
@@ -114,8 +113,8 @@ def _forward(
             m0 = at(stepper.theta, 0, n + k, n, 1)
             add_product(at(move, 0, 2 * n, n, 1), 1.0, at(step, 0, 0, n, n), m0)
             clear(at(move, 0, 0, n, n))
-            for block in stepper.blocks:
-                for j in range(block[FIRST], block[FIRST] + block[FLAT]):
+            for j in range(n):
+                if stepper.roles[j] == DIFFUSE:
                     move[j, n + j] = 1.0
     return OK
 
@@ -170,7 +169,7 @@ def transitions(shape: Shape, system: Coefficients, layout: Layout) -> Moves:
     rows, bounds = len(layout.order), layout.bounds
     check_sizes(shape, system, layout, rows, rows)
     check_stored(shape, rows)
-    stepper, work = new_stepper(shape, system.blocks, layout), _new_work(shape)
+    stepper, work = new_stepper(shape, system, layout), _new_work(shape)
     report, moves = np.zeros(2, np.int64), np.empty((rows, shape.n * (2 * shape.n + 1)))
     for unit in range(len(bounds) - 1):
         if bounds[unit] == bounds[unit + 1] or report[0] != OK:
@@ -192,7 +191,7 @@ def transitions_reverse(
 ) -> Annotated[Floats, "sets, entries"]:
     """The gradient for the coefficients, given that for the `moves` of `transitions`."""
     rows, bounds, shared = len(layout.order), layout.bounds, len(system.values) == 1
-    stepper, work = new_stepper(shape, system.blocks, layout), _new_work(shape)
+    stepper, work = new_stepper(shape, system, layout), _new_work(shape)
     gvalues = np.zeros(system.values.shape)
     for unit in range(len(bounds) - 1):
         if bounds[unit] == bounds[unit + 1]:

@@ -1,0 +1,163 @@
+"""Amounts that enter the states at times of their own."""
+
+import numpy as np
+import pandas as pd
+
+from pmde._inputs.arrays import current, is_symbolic, read_column, shape_of
+from pmde._inputs.axes import RowAxis
+from pmde._inputs.clock import read_times
+from pmde._inputs.courses import Column, Course, read_by_dose, spread, whole_numbers
+from pmde._inputs.records import read_records
+from pmde._inputs.types import Data
+from pmde._ops.arrays import static_shape
+from pmde._solvers.kalman.schedule import DOSE, STEADY, WASHOUT
+
+
+def _read_time(raw: Data) -> Column:
+    if is_symbolic(raw) or (isinstance(raw, list | tuple) and any(map(is_symbolic, raw))):
+        return read_by_dose("time", raw)
+    return pd.Index([], float) if shape_of(raw) == (0,) else read_times("time", raw)
+
+
+def _read_unit(raw: Data | None) -> Column:
+    if raw is None or shape_of(raw := current("unit", raw)) == (0,):
+        return np.zeros(1, np.int64)
+    return read_column("unit", np.array(raw, object) if isinstance(raw, list) else raw)
+
+
+def _read_count(name: str, raw: Data, most: float = np.inf) -> np.ndarray:
+    return whole_numbers(name, read_by_dose(name, current(name, raw)), most)
+
+
+def _numbers(column: Column) -> Column:
+    """Timedeltas in seconds, to judge their signs."""
+    return column.total_seconds().to_numpy() if isinstance(column, pd.Index) else column
+
+
+def _check(course: Course) -> None:
+    for name in ("duration", "lag"):
+        if not is_symbolic(span := _numbers(getattr(course, name))):
+            course.refuse(~(span >= 0), f"{name} is negative or missing", "Give zero or more.")
+    endless = (course.kind == STEADY) | (course.repeats > 0)
+    course.refuse(
+        endless & ~(_numbers(course.interval) > 0),
+        "A steady state or a repeated dose has no positive interval",
+        "Give the time between its doses, as interval or in the column II.",
+    )
+
+
+class Doses:
+    """Amounts that are added to states at times of their own, for ``doses=`` in continuous time.
+
+    Each argument is a scalar or has one value for each dose. Doses add up, and combine with
+    `inputs`. Where the process has a `time_unit`, times are dates and lengths may be timedeltas.
+
+    Parameters
+    ----------
+    time, amount
+        When and how much. These, `duration` and `lag` may be variables.
+    unit
+        Whose dose it is. With several units it may be left out only for a single dose, which each
+        of them then gets.
+    state
+        The number of the state that takes it, as ``states=True`` counts them.
+    duration
+        The time over which it is given at a constant rate; 0 is all at once.
+    interval, repeats
+        It is given `repeats` more times, `interval` apart.
+    steady_state
+        From `time` on, what an endless series `interval` apart leaves takes the place of all
+        earlier doses, under the dynamics then in force. With 2 it is added to them instead.
+    after_reading
+        A reading at the time of the dose, or of a repeat, does not see it.
+    lag
+        Each dose acts this much later.
+
+    Examples
+    --------
+    >>> from pmde import SDE, Doses
+    >>> doses = Doses(0, 100, interval=12, steady_state=True, lag=3)
+    >>> SDE(-0.2, 0).simulate([0, 2, 3], doses=doses).values.round(3)
+    array([[[ 18.179,  12.186, 109.977]]])
+    """
+
+    def __init__(
+        self,
+        time: Data,
+        amount: Data,
+        *,
+        unit: Data | None = None,
+        state: Data = 0,
+        duration: Data = 0,
+        interval: Data | None = None,
+        repeats: Data = 0,
+        steady_state: Data = False,
+        after_reading: Data = False,
+        lag: Data = 0,
+    ) -> None:
+        interval = 0 if interval is None else current("interval", interval)
+        given = {
+            "time": (time, _read_time(time)),
+            "lag": (lag, read_by_dose("lag", lag)),
+            "amount": (amount, read_by_dose("amount", amount)),
+            "duration": (duration, read_by_dose("duration", duration)),
+            "interval": (interval, read_by_dose("interval", interval, missing=True)),
+            "state": (state, _read_count("state", state)),
+            "repeats": (repeats, _read_count("repeats", repeats)),
+            "unit": (unit, _read_unit(unit)),
+            "steady_state": (steady_state, _read_count("steady_state", steady_state, 2)),
+            "after_reading": (after_reading, _read_count("after_reading", after_reading, 1)),
+        }
+        sizes = (static_shape(column)[0] for _, column in given.values())
+        rows = RowAxis(next((size for size in sizes if size not in (1, None)), 1))
+        columns = {name: spread(name, *pair, rows, "dose") for name, pair in given.items()}
+        steady, late = columns.pop("steady_state"), columns.pop("after_reading")
+        course = Course(
+            **columns,
+            kind=np.where(steady, STEADY, DOSE),
+            late=np.repeat(late[:, None], 3, axis=1),
+            row=np.arange(rows.size),
+            is_reset=np.zeros(rows.size, bool),
+        )
+        _check(course)
+        if (replacing := np.flatnonzero(steady == 1)).size:
+            course = course.take(np.append(replacing, course.row))
+            course.kind[: len(replacing)] = WASHOUT
+        self._course, self._has_units = course, unit is not None
+
+    @classmethod
+    def from_records(
+        cls,
+        table: Data,
+        *,
+        lag: Data = 0,
+        bioavailability: Data = 1,
+        duration: Data | None = None,
+        rate: Data | None = None,
+    ) -> "Doses":
+        """The doses of a NONMEM data set.
+
+        It reads ID, TIME, AMT, EVID, MDV, CMT (1 is state 0), RATE, II, ADDL and SS, in any letter
+        case, with ``.`` for empty. Only TIME and AMT must be there. A reading at the time of a dose
+        follows the table's order; it precedes an ADDL dose, and follows a lagged one. Time may not
+        run backward within an ID, and a bolus may not have readings on both sides at one time.
+
+        Parameters
+        ----------
+        lag, bioavailability
+            Scalars, or one value for each row of the table. They may be variables. An infusion at
+            a given rate lasts as long as its available amount takes.
+        duration, rate
+            Likewise, for the records with RATE −2 and −1.
+        """
+        doses = cls.__new__(cls)
+        keywords = {"lag": lag, "bioavailability": bioavailability}
+        keywords |= {k: x for k, x in [("duration", duration), ("rate", rate)] if x is not None}
+        doses._course, doses._has_units = read_records(table, keywords)
+        _check(doses._course)
+        return doses
+
+    def __repr__(self) -> str:
+        course = self._course
+        units = f" for {len(pd.unique(course.unit))} units" * self._has_units
+        return f"<Doses: {(course.kind != WASHOUT).sum()}{units}>"

@@ -1,0 +1,119 @@
+"""Which row's values a `Varying` coefficient takes, for each row of a problem."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pmde._inputs.arrays import is_symbolic, list_rows
+from pmde._inputs.covariates import Covariates
+from pmde._inputs.matrices import Bind
+from pmde._inputs.types import Tensor
+from pmde._inputs.values import Value
+from pmde._inputs.varying import Varying, VaryingValue
+from pmde._model.time.rows import Rows
+from pmde._ops.arrays import static_shape
+
+#: For each of some rows, its source, given whether a row's values lead up to it.
+type Lookup = Callable[[bool], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """The rows that bring values: those of the fit, and after them any of a prediction."""
+
+    fitted: Covariates
+    new: Covariates | None
+    own: np.ndarray  # the source of each row that is shown
+    leading: np.ndarray  # which of those rows govern the dynamics
+
+    def _values(self, leaf: Varying, index: np.ndarray, needed: np.ndarray) -> Tensor:
+        count = len(self.fitted)
+        asked = np.union1d(index[index >= count], needed[needed >= count])
+        if self.new is None or not len(asked):
+            values = self.fitted.values(leaf)
+            return values if np.array_equal(index, np.arange(count)) else values[index]
+        values = self.fitted.continued(leaf, self.new.take(asked - count))
+        return values[np.where(index < count, index, count + np.searchsorted(asked, index))]
+
+    def binder(self, lookup: Lookup, bind: Bind, codes: np.ndarray, leads: bool) -> Bind:
+        """Bind to rows of the units `codes`. If it `leads`, rows that govern must have values."""
+        needed, used = self.own[self.leading & leads], []
+
+        def leaf(source: Varying) -> Tensor:
+            used.append(lookup(source._is_next))
+            return self._values(source, used[-1], needed)
+
+        def by_row(value: Value, per_unit: bool) -> Tensor:
+            if not isinstance(value, VaryingValue):
+                data = bind(value, per_unit)
+                return data if static_shape(data)[0] == 1 else data[codes]
+            with np.errstate(all="ignore"):
+                data = value.varying._evaluate(leaf, lambda x: by_row(x, x.ndim == 1))
+            if is_symbolic(data):
+                return pt.specify_shape(data, len(codes))
+            if (bad := ~np.isfinite(data)).any():
+                rows = used[-1][bad] - len(self.fitted) * (used[-1][bad] >= len(self.fitted))
+                raise ValueError(
+                    f"{value.name}, which is {value.varying!r}, is not finite in "
+                    f"{list_rows(np.bincount(rows) > 0)}. Check the covariates there."
+                )
+            return data
+
+        return by_row
+
+    def at_own(self, bind: Bind, codes: np.ndarray, index: np.ndarray) -> Callable[[Value], Tensor]:
+        """Gives a `Varying`'s values at the rows `index`, which belong to the units `codes`."""
+        binder = self.binder(lambda _: self.own[index], bind, codes, False)
+        return lambda value: binder(value, False)
+
+
+@dataclass(frozen=True, eq=False)
+class ByRow:
+    """Binds coefficients to all the `rows` of a problem, which begin with those that are shown."""
+
+    sources: Sources
+    rows: Rows
+    copies: int = 1  # a second run of sets has the dynamics that are in force at each row
+
+    @cached_property
+    def _governors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The keys of the rows that govern, in order, and their sources."""
+        rows = np.flatnonzero(self.sources.leading)
+        keys = self.rows.keys()[rows]
+        order = np.argsort(keys, kind="stable")
+        return keys[order], self.sources.own[rows[order]]
+
+    def _source(self, is_next: bool, at: bool) -> np.ndarray:
+        """For the step into each row, or else for the moment `at` it."""
+        (keys, sources), own = self._governors, self.rows.keys()
+        if is_next:
+            return sources[np.searchsorted(keys, own)]
+        opening = keys[np.searchsorted(keys.real, self.rows.codes)]
+        before = np.searchsorted(keys, own, "right" if at else "left")
+        return sources[np.maximum(before, np.searchsorted(keys, opening, "right")) - 1]
+
+    def _binder(self, lookup: Lookup, leads: bool) -> Bind:
+        codes = np.tile(self.rows.codes, self.copies)
+        return self.sources.binder(lookup, self.rows.units.bind, codes, leads)
+
+    def doubled(self) -> "ByRow":
+        """With both runs of sets."""
+        return replace(self, copies=2)
+
+    def dynamics(self, discrete: bool, at: bool = False) -> Bind:
+        """For the step into each row; or with `at`, for a jump at it."""
+        runs = [at, True][: self.copies]
+        return self._binder(
+            lambda is_next: np.concatenate([self._source(is_next or discrete, x) for x in runs]),
+            True,
+        )
+
+    def outputs(self, asked: bool) -> Bind:
+        """For each row's own outputs. Unless they are `asked` for, new rows need no values."""
+        own = np.zeros(len(self.rows), np.int64)
+        own[: len(self.sources.own)] = self.sources.own
+        own = np.tile(own if asked else own * (own < len(self.sources.fitted)), self.copies)
+        return self._binder(lambda _: own, False)

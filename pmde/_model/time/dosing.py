@@ -1,0 +1,120 @@
+"""Matching doses to the units, the clock and the states of a model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pytensor.raise_op import CheckAndRaise
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order
+
+from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.courses import Course
+from pmde._inputs.doses import Doses
+from pmde._inputs.spans import in_units
+from pmde._model.time.drive import dosed_states
+from pmde._model.time.equation import StateEquation
+from pmde._model.time.rows import Rows
+from pmde._solvers.kalman.schedule import STEADY, TIE, WASHOUT
+from pmde._solvers.kalman.system import STEP
+
+
+def _with_codes(doses: Doses, rows: Rows) -> Course:
+    """The course with its units as codes. One that names none is for those of `rows`."""
+    course, units = doses._course, rows.units
+    if doses._has_units and units.labels is not None:
+        assert units.used is not None
+        codes = units.labels.get_indexer(course.unit)
+        if (unknown := (codes < 0) | ~units.used[codes]).any():
+            course.refuse(
+                unknown,
+                f"doses has the unknown unit {course.unit[unknown].tolist()[0]!r}",
+                f"Those with rows start {units.labels[units.used][:5].tolist()}. Check its "
+                "spelling and type, or drop its doses.",
+            )
+        return course._replace(unit=codes)
+    if len(pd.unique(course.unit)) > 1:
+        raise ValueError("doses are for several units, but the rows have none. Pass unit=.")
+    codes, size = np.unique(rows.codes), len(course.row)
+    if len(codes) > 1 and course.row.any():
+        raise ValueError(
+            f"doses names no unit, but the rows have {len(codes)}. Give Doses a unit for each "
+            "dose; only a single dose, with its repeats, goes to every unit."
+        )
+    return course.take(np.tile(np.arange(size), len(codes)))._replace(unit=codes.repeat(size))
+
+
+def _check_steady(course: Course, term: StateEquation, state: int, own: int) -> None:
+    """Refuse a steady state that no values of the variables would give."""
+    F = term.outline.F
+    reached = breadth_first_order(sparse.csr_array(F.T), own, return_predecessors=False)
+    poles = np.linalg.eigvals(F[np.ix_(reached, reached)])
+    course.refuse(
+        (course.kind == STEADY) & (course.state == state) & (abs(poles.real) == 0).any(),
+        "doses has a steady state for an equation that is not stable",
+        "The dose reaches a state that never decays. List the doses themselves.",
+    )
+
+
+def _check_states(course: Course, terms: tuple[StateEquation, ...]) -> None:
+    count, given = sum(term.sketch.n for term in terms), course.kind != WASHOUT
+    course.refuse(
+        given & (course.state >= count),
+        "doses has an unknown state",
+        f"The process has {count}; state counts from 0, and CMT from 1.",
+    )
+    for state, owner, own in dosed_states(course, terms).T:
+        term, entering = terms[owner], given & (course.state == state)
+        course.refuse(
+            entering & (term.hold == STEP),
+            "doses enters a state in discrete time",
+            "Doses need continuous time: use an SDE or an ODE, or pass them as inputs.",
+        )
+        course.refuse(
+            entering & term.scales_states,
+            "doses enters a diffuse process that is multiplied by a factor",
+            "Put the factor into its output.",
+        )
+        course.refuse(
+            course.is_reset & bool(term.sketch.flat or term.sketch.has("G", "S0", "m0", "B")),
+            "doses has a reset, which is not supported for dosed states with noise, inputs or a "
+            "start of their own,",
+            "Give the occasion an ID of its own.",
+        )
+        _check_steady(course, term, state, own)
+
+
+def bind_doses(doses: Doses | None, rows: Rows, terms: tuple[StateEquation, ...]) -> Course | None:
+    """Doses in the numbers of `rows`; None if there are none."""
+    if doses is not None and not isinstance(doses, Doses):
+        raise TypeError(
+            f"doses is a {type(doses).__name__}. Pass pmde.Doses(time, amount), or "
+            "pmde.Doses.from_records(table)."
+        )
+    if doses is None or (doses._course.kind == WASHOUT).all():
+        return None
+    course, clock = _with_codes(doses, rows), replace(rows.clock, discrete=False)
+    _check_states(course, terms)
+    if isinstance(course.time, pd.Index):
+        time = clock.measure("The time of doses", course.time)
+    else:
+        time = course.time - clock.zero
+    lag, duration, interval = (
+        in_units(name, getattr(course, name), clock.time_unit)
+        for name in ("lag", "duration", "interval")
+    )
+    interval = np.nan_to_num(np.asarray(interval))
+    return course._replace(time=time, lag=lag, duration=duration, interval=interval)
+
+
+def not_before(course: Course, earliest: np.ndarray, what: str, remedy: str) -> Course:
+    """The course, with an error should an entry precede its unit's `earliest` time."""
+    limit = earliest[course.unit]
+    early = course.time < limit - TIE * abs(np.nan_to_num(limit, neginf=0))
+    fault = f"doses has a time before {what}"
+    if not is_symbolic(early):
+        course.refuse(early, fault, remedy)
+        return course
+    checked = CheckAndRaise(ValueError, f"{fault}. {remedy}")(course.time, ~pt.any(early))
+    return course._replace(time=checked)

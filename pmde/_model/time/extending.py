@@ -1,0 +1,102 @@
+"""Adding the rows, doses and windows of a prediction to a problem."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pmde._inputs.axes import RowAxis
+from pmde._inputs.covariates import Covariates, read_covariates
+from pmde._inputs.frames import Frame, row_axis
+from pmde._inputs.values import axes_of
+from pmde._model.model import Request
+from pmde._model.time.assembly import assemble
+from pmde._model.time.by_row import Sources
+from pmde._model.time.dosing import bind_doses, not_before
+from pmde._model.time.plan import Plan
+from pmde._model.time.problem import Problem
+from pmde._model.time.windows import read_lengths
+
+
+class Asked:
+    """The rows of a request: new ones, or else the fitted rows `index`."""
+
+    def __init__(self, plan: Plan, request: Request, fitted: Frame) -> None:
+        rows, at, unit = plan.rows, request.at, request.unit
+        self.request, self.index = request, None
+        if at is None:
+            for name in ("inputs", "covariates"):
+                if getattr(request, name) is not None:
+                    raise ValueError(
+                        f"{name} is given without at. Give the times that its rows belong to."
+                    )
+            self.index = np.arange(len(rows)) if unit is None else rows.of_units(unit)
+            self.rows, axis = rows[self.index], RowAxis(len(self.index))
+        else:
+            self.rows = rows.select(at, unit)
+            axis = row_axis("at", at, len(self.rows), self.rows.labels)
+            axis.note("unit", axes_of(unit))
+        self.frame = Frame(axis, fitted.outputs, rows.units, self.rows.codes)
+        if request.average is None and self.index is not None:
+            self.lengths = plan.lengths[self.index]
+        else:
+            needed = np.ones((axis.size, plan.lengths.shape[1]), bool)
+            self.lengths = read_lengths(request.average, self.frame, self.rows, needed)
+        if request.states and self.lengths.any():
+            raise ValueError("average is a mean of outputs, not of states. Drop one of the two.")
+
+    def _sources(self, plan: Plan, kept: np.ndarray) -> Sources:
+        fitted, new = plan.sources.fitted, self.rows
+        leading = np.append(kept >= 0, new.times > plan.rows.latest()[new.codes])
+        if self.index is not None:
+            return Sources(fitted, None, np.append(kept, self.index), leading)
+        table = read_covariates(self.request.covariates, self.frame.rows)
+        own = Covariates.of(table, new.times + new.clock.zero, new.codes)
+        return Sources(fitted, own, np.append(kept, len(fitted) + np.arange(len(new))), leading)
+
+    def _dosed(self, plan: Plan, last: np.ndarray) -> Plan:
+        if (added := bind_doses(self.request.doses, self.rows, plan.terms)) is None:
+            return plan
+        remedy = "It would have changed the readings, so put it into the fit."
+        added = not_before(added, last, "the unit's last reading", remedy)
+        return replace(plan, course=added if plan.course is None else plan.course.then(added))
+
+    def extend(
+        self, problem: Problem, last: np.ndarray, blocks: list[int]
+    ) -> tuple[Problem, np.ndarray, np.ndarray]:
+        """The problem that holds these rows, the fitted rows that it keeps, and where these are.
+
+        `last` is the time of each unit's last reading. The outputs of `blocks` are wanted.
+        """
+        plan, request, new, index = (
+            self._dosed(problem.plan, last),
+            self.request,
+            self.rows,
+            self.index,
+        )
+        bind = new.units.bind
+        if (
+            index is not None
+            and not request.filtered
+            and (self.lengths == plan.lengths[index]).all()
+        ):
+            self.frame.by_row = plan.sources.at_own(bind, new.codes, index)
+            return (
+                problem if plan is problem.plan else assemble(plan),
+                np.arange(len(plan.rows)),
+                index,
+            )
+        problem.check_start("at", new, self.lengths)
+        if index is None:
+            new = plan.rows.with_inputs(new, request.inputs, self.frame.rows, plan.hold)
+        kept = np.flatnonzero(np.isin(plan.rows.codes, new.codes) | request.all_rows)
+        places, rows = len(kept) + np.arange(len(new)), plan.rows[kept] + new
+        rows.check_inputs(plan.hold, skip=len(kept))
+        sources, lengths = self._sources(plan, kept), np.vstack([plan.lengths[kept], self.lengths])
+        self.frame.by_row = sources.at_own(bind, new.codes, places)
+        plan = replace(plan, rows=rows, sources=sources, lengths=lengths)
+        if plan.is_plain and problem.plan.is_plain:
+            extended = replace(problem, plan=plan, rows=rows, live=None)
+        else:
+            extended = assemble(plan, blocks)
+        extended.check_gaps("at", skip=len(kept))
+        return extended, kept, places

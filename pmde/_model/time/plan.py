@@ -1,0 +1,52 @@
+"""What a problem in time is assembled from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmde._inputs.courses import Course
+from pmde._inputs.matrices import Factor
+from pmde._model.time.by_row import Sources
+from pmde._model.time.equation import StateEquation
+from pmde._model.time.rows import Rows
+
+
+def shared_hold(terms: tuple[StateEquation, ...]) -> int:
+    """The hold of the terms that have inputs."""
+    return next((term for term in terms if term.sketch.k), terms[0]).hold
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A call's arguments once they are read, or a prediction's added to them."""
+
+    terms: tuple[StateEquation, ...]
+    errors: Factor | None  # correlated errors, which are a last block of states
+    origins: np.ndarray  # (units, blocks): each `Start.time`, or NaN
+    rows: Rows  # those that are shown
+    sources: Sources
+    lengths: np.ndarray  # (rows, outputs): how long before its row each window opens
+    course: Course | None
+    starts: np.ndarray  # when each unit starts, unless `Start.time` says so
+    driven: bool = True  # or else the inputs are zero
+
+    @property
+    def hold(self) -> int:
+        """How the inputs act."""
+        return shared_hold(self.terms)
+
+    @property
+    def has_delay(self) -> bool:
+        """Whether the inputs go through a drive."""
+        return self.driven and any(term.has_delay for term in self.terms)
+
+    @property
+    def is_by_row(self) -> bool:
+        """Whether each row has coefficients of its own."""
+        varies = self.errors is not None and self.errors.table.varies
+        return varies or any(term.varies for term in self.terms) or bool(self.lengths.any())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the system is the same whatever the rows."""
+        return not (self.is_by_row or self.has_delay or self.course is not None)

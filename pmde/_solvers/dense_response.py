@@ -1,0 +1,118 @@
+"""The response to doses, one matrix exponential after another: the yardstick for `respond`."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.csgraph import shortest_path
+
+from pmde._solvers.dense import Equation
+from pmde._solvers.kalman.schedule import (
+    ITSELF,
+    LAGGED,
+    LEVEL,
+    REPEATED,
+    STEADY,
+    TIE,
+    WASHOUT,
+    Regimen,
+)
+from pmde._solvers.kalman.system import ACCUMULATOR
+
+
+class _Event(NamedTuple):
+    time: float
+    rank: int  # among those at one time: 0 before the readings, 1 a reading, 2 after them
+    source: int  # an entry of the regimen, or a row
+    action: str
+    value: float = 0.0
+
+
+def _flow(equation: Equation, h: float) -> np.ndarray:
+    """The propagator of the states, the channels' levels and their slopes."""
+    n, k = equation.B.shape
+    joint = np.zeros((n + 2 * k, n + 2 * k))
+    joint[:n, : n + k], joint[n : n + k, n + k :] = np.hstack([equation.F, equation.B]), np.eye(k)
+    return linalg.expm(joint * h)
+
+
+def _events(doses: Regimen, r: int, t: np.ndarray) -> Iterator[_Event]:
+    def at(time: float, late: int, action: str, value: float = 0.0) -> _Event:
+        nearest = t[np.abs(t - time).argmin()]
+        tied = abs(nearest - time) <= TIE * max(abs(time), abs(doses.time[r]))
+        return _Event(nearest if tied else time, 2 * late * tied, r, action, value)
+
+    time, lag, amount, duration, interval = (x[r] for x in doses[:5])
+    late, first = doses.late[r], 0
+    if doses.kind[r] in (WASHOUT, LEVEL):
+        washes = doses.kind[r] == WASHOUT
+        yield at(time + lag * (not washes), late[ITSELF], "wash" if washes else "set", amount)
+        return
+    if doses.kind[r] == STEADY:
+        while lag + (first - 1) * interval + duration > TIE * (lag + duration):
+            first -= 1
+        yield at(time, late[ITSELF], "series", (1 - first) * interval - lag - duration)
+    for j in range(first, doses.repeats[r] + 1):
+        if (start := time + lag + j * interval) > t[-1] + interval + TIE * abs(t[-1]) and j > 0:
+            return
+        if duration == 0:
+            yield at(start, late[LAGGED if lag else REPEATED if j else ITSELF], "bolus", amount)
+            continue
+        yield at(max(start, time), late[ITSELF], "open", max(time - start, 0))
+        yield at(start + duration, 1, "close")
+
+
+def _series(equation: Equation, doses: Regimen, r: int, age: float) -> np.ndarray:
+    """What an endless series leaves, `age` after the end of its last dose."""
+    n, channel, duration = len(equation.F), doses.channel[r], doses.duration[r]
+    paths = np.isfinite(shortest_path(sparse.csr_array(equation.F.T != 0), unweighted=True))
+    own = paths[equation.B[:, channel] != 0].any(axis=0) & (equation.roles != ACCUMULATOR)
+    one = equation.B[:, channel]
+    if duration:
+        one = _flow(equation, duration)[:n, n + channel] / duration
+    F, left = equation.F[np.ix_(own, own)], np.zeros(n)
+    total = np.linalg.solve(np.eye(len(F)) - linalg.expm(F * doses.interval[r]), one[own])
+    left[own] = doses.amount[r] * linalg.expm(F * max(age, 0)) @ total
+    return left
+
+
+def response(
+    stepping: Sequence[Equation], resting: Sequence[Equation], t: np.ndarray, doses: Regimen
+) -> np.ndarray:
+    """The states and then the channels' levels, at one unit's sorted times.
+
+    Each row has an equation for the step into it, and one that is in force at it.
+    """
+    (n, k), summed = stepping[0].B.shape, stepping[0].roles == ACCUMULATOR
+    events = [_Event(time, 1, i, "read") for i, time in enumerate(t)]
+    events += [event for r in range(len(doses.time)) for event in _events(doses, r, t)]
+    events.sort(key=lambda event: event[:3])
+    x, now, wash = np.zeros(n + 2 * k), events[0].time, (-np.inf, -1)
+    states: list[np.ndarray] = []
+    for time, _, r, action, value in events:
+        equation = stepping[len(states)]
+        x, now = _flow(equation, time - now) @ x, time
+        if action == "read":
+            states.append(x[: n + k].copy())
+            if len(states) == len(t):
+                break
+            x[:n] *= ~stepping[len(states)].reset
+            continue
+        if (doses.time[r], r) < wash:
+            continue
+        channel, tied = n + doses.channel[r], np.flatnonzero(t == time)
+        steady = resting[tied[0]] if len(tied) else equation
+        if action == "wash":
+            x[:n], x[n:], wash = x[:n] * summed, 0, (doses.time[r], r)
+        elif action == "set":
+            x[channel], x[channel + k] = value, doses.slope[r]
+        elif action == "bolus":
+            x[:n] += value * equation.B[:, channel - n]
+        elif action == "series":
+            x[:n] += _series(steady, doses, r, value)
+        else:
+            rate = doses.amount[r] / doses.duration[r] * (1 if action == "open" else -1)
+            x[:n] += rate * _flow(steady, value)[:n, channel] * ~summed
+            x[channel] += rate
+    return np.array(states)
