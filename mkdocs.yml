@@ -13,7 +13,9 @@ nav:
   - Tutorial: tutorial.md
   - How to:
       - Equations in time: time.md
+      - Seasons and ARIMA: seasons.md
       - Inputs and units: identification.md
+      - Doses and pharmacokinetics: dosing.md
       - Fields on grids and graphs: fields.md
       - Counts, binary and heavy-tailed data: likelihoods.md
       - The kernel view: kernels.md

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -69,6 +70,16 @@ def align(
     return terms, outputs, inputs
 
 
+def _rows_first[T](raw: T, terms: tuple[StateEquation, ...], units: UnitAxis) -> T:
+    """A square table transposed, if only its first axis has the labels of a coefficient's."""
+    own = axes_of(raw)
+    if len(own) != 2 or own[0].size != own[1].size or units.covers(own[0]):
+        return raw
+    known = [x for term in terms for table in term.tables for _, x in table.labelled()]
+    first, second = (any(x.carries(axis) for x in known) for axis in own)
+    return cast(pd.DataFrame, raw).T if first and not second else raw
+
+
 def _check_infusion(terms: tuple[StateEquation, ...], rows: Rows) -> None:
     """Warn where the default start takes an input that is switched on to have always been on."""
     driven = [
@@ -132,14 +143,14 @@ def bind_rows(
 
     frame = Frame(row_axis("X", X, len(times), labels))
     frame.declare(dims)
-    readings = None if y is None else frame.read_y(y)
-    frame.check_dims(dims)
     column, axis = None, UnitAxis()
     if unit is not None:
         column = read_labels(unit, len(times))
         frame.rows.note("unit", axes_of(unit))
         axis = UnitAxis(None, column.unique(), unit_dim or getattr(unit, "name", None))
-    given, ports = Inputs().read(inputs, frame.rows)
+    readings = None if y is None else frame.read_y(_rows_first(y, terms, axis))
+    frame.check_dims(dims)
+    given, ports = Inputs().read(_rows_first(inputs, terms, axis), frame.rows)
     terms, frame.outputs, ports = align(terms, axis, frame.outputs, ports)
     errors, factor = Sketch(), None
     if chol is not None:
