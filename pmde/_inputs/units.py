@@ -186,8 +186,8 @@ class Units:
         if self.labels is None:
             raise ValueError(
                 f"{value.name} has {value.shape[0]} values, which is read as one for each unit, "
-                "but there are no units. Pass unit=; for a term that varies by row, use Varying, "
-                "offset or inputs."
+                "but there are no units. Pass unit=; for a term that varies by row, use offset, "
+                "inputs or Varying."
             )
         if value.labels is None:
             if value.shape[0] != len(self):

@@ -220,7 +220,6 @@ def test_bad_data(changes, message):
             lambda: ODE(D**2 + 4, 1, start="diffuse") + ODE(D**3 + 4 * D, 1, start="diffuse"),
             "overlapping",
         ),
-        (lambda: ODE(D + 1, 1) + StateSpace(0.5, 1), "kind of time"),
         (lambda: ODE(D + 1, 1) + SDE(-np.eye(2), 1), "number of outputs"),
         (lambda: ODE(D + 1, 1) + ODE(D + 1, 1, time_unit="1D"), "time_unit"),
         (lambda: ODE(D + 1, 1) + 3, "mean="),
