@@ -72,6 +72,10 @@ class Varying(Operand):
         """The other coefficients that it is made from."""
         return iter(())
 
+    def _sources(self) -> "Iterator[Varying]":
+        """The columns and functions that it is made from."""
+        yield self
+
     def _with(self, function: Function, other: "Coefficient", swapped: bool = False) -> "Varying":
         if isinstance(other, Operand) and not isinstance(other, Varying):
             return NotImplemented
@@ -154,6 +158,10 @@ class _Compound(Varying):
     def _values(self) -> Iterator[Value]:
         for x in self._operands:
             yield from x.varying._values() if isinstance(x, VaryingValue) else [x]
+
+    def _sources(self) -> Iterator[Varying]:
+        for x in self._operands:
+            yield from x.varying._sources() if isinstance(x, VaryingValue) else ()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

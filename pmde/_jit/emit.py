@@ -22,6 +22,9 @@ FUSE = ("contract",)
 #: What an intrinsic returns: its signature, and the function that writes its code.
 Typed = tuple[Signature, Callable[..., ir.Value]]
 
+#: Writes a routine's code.
+Body = Callable[..., None]
+
 # Where Numba's record of an array has each field of a `Matrix`.
 _PLACES = 4, (5, 0), (5, 1), (6, 0), (6, 1)
 
@@ -81,14 +84,24 @@ def viewer(layout: str, kinds: tuple[types.Type, ...], body: Callable[..., Matri
     return result(*kinds), generate
 
 
-class _Routine(NamedTuple):
+class Routine(NamedTuple):
     """A body, and the types of the values that make up each of its operands."""
 
-    body: Callable[..., None]
+    body: Body
     parameters: tuple[tuple[ir.Type, ...], ...]
+
+    @classmethod
+    def of(
+        cls, body: Body, operands: Sequence[Matrix | ir.Value]
+    ) -> tuple["Routine", list[ir.Value]]:
+        """The routine for some operands, and the values to call it with."""
+        groups = [x if isinstance(x, Matrix) else [x] for x in operands]
+        parameters = tuple(tuple(value.type for value in group) for group in groups)
+        return cls(body, parameters), [value for group in groups for value in group]
 
     @property
     def type(self) -> ir.FunctionType:
+        """Its signature."""
         return ir.FunctionType(ir.VoidType(), [kind for group in self.parameters for kind in group])
 
     def __call__(self, module: ir.Module, name: str) -> None:
@@ -99,7 +112,7 @@ class _Routine(NamedTuple):
         builder.ret_void()
 
 
-def routine(kinds: tuple[types.Type, ...], body: Callable[..., None]) -> Typed:
+def routine(kinds: tuple[types.Type, ...], body: Body) -> Typed:
     """Type an intrinsic that calls `body`, which is emitted once however many use it."""
 
     def generate(
@@ -108,10 +121,8 @@ def routine(kinds: tuple[types.Type, ...], body: Callable[..., None]) -> Typed:
         signature: Signature,
         arguments: Sequence[ir.Value],
     ) -> ir.Value:
-        operands = _operands(context, builder, signature.args, arguments)
-        groups = [x if isinstance(x, Matrix) else [x] for x in operands]
-        parameters = tuple(tuple(value.type for value in group) for group in groups)
-        callee, name = _Routine(body, parameters), "pmde" + body.__name__
+        callee, values = Routine.of(body, _operands(context, builder, signature.args, arguments))
+        name = "pmde" + body.__name__
         if mode.CUSTOM:
             from pmde._jit import compiler
 
@@ -122,7 +133,7 @@ def routine(kinds: tuple[types.Type, ...], body: Callable[..., None]) -> Typed:
             callee(builder.module, name)
             builder.module.globals[name].linkage = "linkonce_odr"
         function = cgutils.get_or_insert_function(builder.module, callee.type, name)
-        builder.call(function, [value for group in groups for value in group])
+        builder.call(function, values)
         return context.get_dummy_value()
 
     return types.none(*kinds), generate

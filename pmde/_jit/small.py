@@ -18,7 +18,7 @@ from numba.core.base import BaseContext
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from pmde._jit import checked_algebra
+from pmde._jit import checked_algebra, wide
 from pmde._jit.checked import checked_as
 from pmde._jit.emit import INDEX, REAL, Matrix, Typed, count, routine, scaled_sum, viewer
 from pmde._jit.records import is_fixed
@@ -138,10 +138,12 @@ def _dot(builder: ir.IRBuilder, a: Matrix, b: Matrix, i: ir.Value, j: ir.Value) 
     return builder.load(total)
 
 
+@wide.for_wide(wide.clear)
 def _clear(builder: ir.IRBuilder, out: Matrix) -> None:
     _fill(builder, out, lambda i, j: REAL(0.0))
 
 
+@wide.for_wide(wide.assign)
 def _assign(builder: ir.IRBuilder, out: Matrix, a: Matrix) -> None:
     _fill(builder, out, lambda i, j: a.load(builder, i, j))
 
@@ -150,6 +152,7 @@ def _rescale(builder: ir.IRBuilder, out: Matrix, scale: ir.Value) -> None:
     _fill(builder, out, lambda i, j: builder.fmul(scale, out.load(builder, i, j)))
 
 
+@wide.for_wide(wide.add)
 def _add(builder: ir.IRBuilder, out: Matrix, scale: ir.Value, a: Matrix) -> None:
     def entry(i: ir.Value, j: ir.Value) -> ir.Value:
         return scaled_sum(builder, out.load(builder, i, j), scale, a.load(builder, i, j))
@@ -157,10 +160,12 @@ def _add(builder: ir.IRBuilder, out: Matrix, scale: ir.Value, a: Matrix) -> None
     _fill(builder, out, entry)
 
 
+@wide.for_wide(wide.multiply)
 def _multiply(builder: ir.IRBuilder, out: Matrix, a: Matrix, b: Matrix) -> None:
     _fill(builder, out, lambda i, j: _dot(builder, a, b, i, j))
 
 
+@wide.for_wide(wide.add_product)
 def _add_product(builder: ir.IRBuilder, out: Matrix, scale: ir.Value, a: Matrix, b: Matrix) -> None:
     def entry(i: ir.Value, j: ir.Value) -> ir.Value:
         return scaled_sum(builder, out.load(builder, i, j), scale, _dot(builder, a, b, i, j))

@@ -4,7 +4,7 @@ import numpy as np
 
 from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.values import Value
-from pmde._inputs.varying import VaryingValue
+from pmde._inputs.varying import Varying, VaryingValue
 
 
 class Sketch:
@@ -16,13 +16,18 @@ class Sketch:
 
     def __init__(self) -> None:
         self.per_unit: list[Value] = []
-        self.varies = False
+        self.varying: list[Varying] = []
         self._stand_ins: dict[tuple[int, tuple[int, ...]], np.ndarray] = {}
         self._rng = np.random.default_rng(0)
 
+    @property
+    def varies(self) -> bool:
+        """Whether it has met a `Varying`."""
+        return bool(self.varying)
+
     def __call__(self, value: Value, per_unit: bool) -> np.ndarray:
         if isinstance(value, VaryingValue):
-            self.varies = True
+            self.varying.append(value.varying)
             for part in value.varying._values():
                 self(part, part.ndim == 1)
             key = id(value.varying), (1,)

@@ -18,20 +18,25 @@ from pmde._solvers.kalman import (
 from pmde._solvers.kalman.system import IMPRECISE, Density, Shape
 
 
-def _deserves_fixed(sizes: Shape, rows: int) -> bool:
-    """Whether a fixed build saves more, over a run of NUTS, than it takes to compile."""
-    return rows >= 1000 and sizes.is_small
-
-
-class Likelihood(CompiledOp[Density]):
-    """The log density and its gradients, from one pass."""
+class _Tuned[Result](CompiledOp[Result]):
+    """It takes a fixed build if that saves more, over a run of NUTS, than it takes to compile."""
 
     __props__ = ("sizes", "fixed")
-    function = likelihood.likelihood
+    passes = 1  # over the rows, for one gradient
 
     def __init__(self, sizes: Shape, rows: int) -> None:
-        self.fixed = _deserves_fixed(sizes, rows)
+        self.fixed = self.passes * rows >= 1000 and sizes.is_small
         super().__init__(sizes)
+
+    def native(self) -> Callable[..., object]:
+        call = link(self.function, self.sizes, self.fixed)
+        return lambda *arrays: call(arrays)
+
+
+class Likelihood(_Tuned[Density]):
+    """The log density and its gradients, from one pass."""
+
+    function = likelihood.likelihood
 
     def native(self) -> Callable[..., object]:
         if not self.fixed:
@@ -60,20 +65,10 @@ class Smooth(CompiledOp[smoother.Smoothed]):
     function = smoother.smooth
 
 
-class Integrate(CompiledOp[integral.Integral]):
+class Integrate(_Tuned[integral.Integral]):
     """The prior times pseudo-readings. The log integral and the mean have gradients."""
 
-    __props__ = ("sizes", "fixed")
-    function = integral.integrate
-
-    def __init__(self, sizes: Shape, rows: int) -> None:
-        # A Laplace approximation takes about ten passes.
-        self.fixed = _deserves_fixed(sizes, 10 * rows)
-        super().__init__(sizes)
-
-    def native(self) -> Callable[..., object]:
-        call = link(self.function, self.sizes, self.fixed)
-        return lambda *arrays: call(arrays)
+    function, passes = integral.integrate, 10  # as a Laplace approximation takes
 
     def pullback(self, inputs: Variables, outputs: Variables, cotangents: Variables) -> Variables:
         given, found = (
@@ -98,10 +93,10 @@ class Integrate(CompiledOp[integral.Integral]):
         )
 
 
-class Respond(CompiledOp[response.Response]):
+class Respond(_Tuned[response.Response]):
     """The response to doses and to delayed inputs."""
 
-    function = response.respond
+    function, passes = response.respond, 4
 
     def pullback(self, inputs: Variables, outputs: Variables, cotangents: Variables) -> Variables:
         if any(map(is_used, cotangents[2:])):

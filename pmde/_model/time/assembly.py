@@ -41,6 +41,7 @@ class _Builder:
 
     plan: Plan
     rows: Rows
+    bind: Bind  # for constant ones
     by_row: ByRow | None
     windows: Windows | None
     asked: Container[int]  # the blocks whose outputs are wanted at new rows
@@ -50,12 +51,12 @@ class _Builder:
         return 0 if self.by_row is None else len(self.rows) * self.by_row.copies
 
     def _read(self, b: int) -> Bind:
-        return self.rows.units.bind if self.by_row is None else self.by_row.outputs(b in self.asked)
+        return self.bind if self.by_row is None else self.by_row.outputs(b in self.asked)
 
     def term(self, b: int) -> Block:
         term = self.plan.terms[b]
         if self.by_row is None:
-            return term.block(self.rows.units.bind)
+            return term.block(self.bind)
         block = term.block(self.by_row.dynamics(term.hold == STEP), self._read(b))
         if term.hold == IMPULSE and term.varies and block.k:
             jump = term.block(self.by_row.dynamics(False, at=True), self._read(b))
@@ -114,9 +115,13 @@ def assemble(plan: Plan, asked: Container[int] = ()) -> Problem:
         check_averageable(plan.terms)
         opens = openings(plan.rows, plan.lengths, plan.origins)
     rows = _with_hidden_rows(plan, opens)
-    by_row = ByRow(plan.sources, rows) if plan.is_by_row else None
+    bind, by_row = rows.units.bind, ByRow(plan.sources, rows) if plan.is_by_row else None
+    if by_row is not None and opens is None and not plan.errors_vary:
+        varying = [x for term in plan.terms for x in term.varying]
+        if (by_unit := plan.sources.by_unit(varying, plan.rows)) is not None:
+            bind, by_row = by_unit, None
     builder = _Builder(
-        plan, rows, by_row, None if opens is None else Windows.of(rows, opens), asked
+        plan, rows, bind, by_row, None if opens is None else Windows.of(rows, opens), asked
     )
     blocks = [builder.term(b) for b in range(len(plan.terms))]
     for term, block in zip(plan.terms, blocks, strict=True):

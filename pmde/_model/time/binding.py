@@ -193,7 +193,7 @@ def bind_rows(
 def check_constant(problem: Problem) -> None:
     """Refuse a problem whose coefficients are not the same numbers at all rows."""
     require_numbers(problem.system.values)
-    if problem.system.shape.varying:
+    if problem.plan.is_by_row:
         raise ValueError(
             "The process is Varying, but this result needs coefficients that are constant in time. "
             "Build it from the values at one row, or use simulate or validate."

@@ -1,6 +1,6 @@
 """Which row's values a `Varying` coefficient takes, for each row of a problem."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -63,6 +63,18 @@ class Sources:
             return data
 
         return by_row
+
+    def by_unit(self, varying: Iterable[Varying], rows: Rows) -> Bind | None:
+        """Bind to the units, if no source in `varying` changes within one, as a weight may not."""
+        if self.new is not None or len(self.own) != len(self.fitted):
+            return None
+        firsts = rows.firsts()
+        for values in (self.fitted.values(leaf) for x in varying for leaf in x._sources()):
+            if is_symbolic(values) or (values[self.own] != values[self.own[firsts]]).any():
+                return None
+        index = np.zeros(len(rows.units), np.int64)
+        index[rows.codes] = firsts
+        return self.binder(lambda _: self.own[index], rows.units.bind, rows.codes[index], False)
 
     def at_own(self, bind: Bind, codes: np.ndarray, index: np.ndarray) -> Callable[[Value], Tensor]:
         """Gives a `Varying`'s values at the rows `index`, which belong to the units `codes`."""

@@ -46,7 +46,9 @@ class Drive:
             leads=np.zeros((len(layout.leads), shape.blocks)), inputs=np.zeros((len(times), k))
         )
         nothing = np.zeros((0, n + k))
-        return Respond(shape).run(self.system.coefficients, layout, times, self.regimen, nothing)
+        return Respond(shape, len(times)).run(
+            self.system.coefficients, layout, times, self.regimen, nothing
+        )
 
     def output(self, states: Tensor, sets: np.ndarray, terms: list[int]) -> Tensor:
         """What some terms' `states` in a `Response` add to the outputs."""

@@ -251,7 +251,7 @@ class KalmanSolver(Solver):
         mean = mean if factor.level is None else mean + factor.level
         return Integral(result.total[0], mean.ravel(), variance.ravel())
 
-    def _outputs(self, parameters: Parameters, z: Tensor, flat: Tensor | None) -> Tensor:
+    def _outputs(self, parameters: Parameters, z: Tensor | None, flat: Tensor | None) -> Tensor:
         problem, layout, level = self._unpack(parameters)
         f = problem.shown(problem.system.simulate(layout, parameters[1], z, flat))
         return f if level is None else pt.where(pt.isinf(level), np.nan, f + level)
@@ -260,7 +260,8 @@ class KalmanSolver(Solver):
         n, rows = self.problem.system.shape.n, parameters[1].shape[0]
         if not self.problem.system.shape.quiet:
             return None
-        return self._outputs(parameters, pt.zeros((rows, n), "float64"), None).ravel()
+        zeros = pt.zeros((rows, n), "float64")
+        return self._outputs(parameters, None if self.problem.is_still else zeros, None).ravel()
 
     def simulate(self, parameters: Parameters, factor: Factor | None, normals: Normals) -> Tensor:
         n, _, _, d, *_ = self.problem.system.shape

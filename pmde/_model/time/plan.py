@@ -41,10 +41,16 @@ class Plan:
         return self.driven and any(term.has_delay for term in self.terms)
 
     @property
+    def errors_vary(self) -> bool:
+        """Whether `chol` is `Varying`."""
+        return self.errors is not None and self.errors.table.varies
+
+    @property
     def is_by_row(self) -> bool:
-        """Whether each row has coefficients of its own."""
-        varies = self.errors is not None and self.errors.table.varies
-        return varies or any(term.varies for term in self.terms) or bool(self.lengths.any())
+        """Whether each row may have coefficients of its own."""
+        return (
+            self.errors_vary or any(term.varies for term in self.terms) or bool(self.lengths.any())
+        )
 
     @property
     def is_plain(self) -> bool:

@@ -147,10 +147,15 @@ class System:
             z = z[openings(layout)[:, None], self.flat].set(flat)
         return Unfold(self.shape)(layout.order, moves, z)
 
-    def simulate(self, layout: Layout, codes: Tensor, z: Variable, flat: Tensor | None) -> Variable:
-        """The outputs of the states that `unfold` gives; NaN for impossible coefficients."""
-        moves, possible = self.moves(layout)
-        states = self.unfold(layout, moves, z, flat)
+    def simulate(
+        self, layout: Layout, codes: Tensor, z: Variable | None, flat: Tensor | None
+    ) -> Variable:
+        """The outputs of the states that `unfold` gives, or with no `z` of states that are zero.
+
+        They are NaN for impossible coefficients.
+        """
+        (moves, possible), size = self.moves(layout), (layout.order.shape[0], self.shape.n)
+        states = pt.zeros(size, "float64") if z is None else self.unfold(layout, moves, z, flat)
         output = self.output(states, layout.inputs, codes, self.every)
         return pt.where(possible, output, np.nan)
 

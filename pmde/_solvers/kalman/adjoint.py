@@ -16,7 +16,7 @@ from pmde._solvers.kalman.scratch import Filter
 from pmde._solvers.kalman.steady import is_plain, steady_adjoint
 from pmde._solvers.kalman.system import Coefficients, Density, Layout, Shape, drive, extent
 from pmde._solvers.kalman.table import StepTable, look_up_reverse
-from pmde._solvers.kalman.taylor import Stepper, load, unload
+from pmde._solvers.kalman.taylor import Stepper, load_for, unload
 
 
 @inline
@@ -112,7 +112,7 @@ def adjoint(
             i -= count
             continue
         if shape.varying:
-            load(shape, system, stepper, row)
+            load_for(shape, system, stepper, row, -1.0 if i == first else layout.steps[i])
             assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))
         if fresh:
             assign(A, view(record.moves, slot, n, n))

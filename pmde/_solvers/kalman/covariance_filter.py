@@ -31,6 +31,7 @@ from pmde._solvers.kalman.system import (
     IMPRECISE,
     INTERRUPTED,
     OK,
+    STEP,
     Coefficients,
     Data,
     Layout,
@@ -38,10 +39,13 @@ from pmde._solvers.kalman.system import (
     extent,
 )
 from pmde._solvers.kalman.table import StepTable, look_up
-from pmde._solvers.kalman.taylor import Stepper, load
+from pmde._solvers.kalman.taylor import Stepper, load_for
 
 # A variance this far below its earlier size is a difference with only nine digits left.
 SHRINKAGE = 1e-7
+# But exact readings rightly take all the variance from the lags in a discrete state. Its rounding
+# does no harm while its peak is within this factor of what the noise gives it in n steps.
+RENEWAL = 1e3
 
 
 @inline
@@ -55,7 +59,8 @@ def propagate(
 ) -> bool:
     """Move P over a step; returns whether it is still precise.
 
-    `peak` is a row with the largest variance so far of each state, and then of each output.
+    The first row of `peak` has the largest variance so far of each state, and then of each output.
+    The second has the peak up to which a state may shrink as it will.
     """
     n, sound = shape.n, True
     moved = local(shape, work, Filter.moved, n, n)
@@ -66,7 +71,8 @@ def propagate(
         add(at(P, lo, lo, w, w), 1.0, at(step, lo, n + lo, w, w))
     for j in range(n):
         peak[0, j] = P[j, j] if P[j, j] > peak[0, j] else peak[0, j]
-        sound &= P[j, j] >= SHRINKAGE * peak[0, j]
+        harmless = shape.hold == STEP and peak[0, j] < peak[1, j]
+        sound &= harmless | (P[j, j] >= SHRINKAGE * peak[0, j])
     return sound
 
 
@@ -126,13 +132,17 @@ def covariance_filter(
     v = local(shape, work, Filter.v, 1, c)
     outputs = local(shape, work, Filter.outputs, p, n + k + 1)
     errors = local(shape, work, Filter.errors, 1, p)  # the latest row's variances; −1 where missing
-    peak = local(shape, work, Filter.peak, 1, n + p)
+    peak = local(shape, work, Filter.peak, 2, n + p)
     assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))
     assign(mean, view(record.means, 0, n, c))
     assign(P, view(record.covariances, 0, n, n))
     clear(step)
     clear(errors)
     clear(peak)
+    if shape.hold == STEP and n > 1 and not (shape.varying or shape.mixed):
+        status = look_up(shape, stepper, table, layout.leads, unit, float(n), step, work)
+        for j in range(n if status == OK else 0):
+            peak[1, j] = RENEWAL * step[j, n + j]
 
     first, slot, current, steady = layout.bounds[unit], 0, np.nan, False
     i, end = first, layout.bounds[unit + 1]
@@ -142,7 +152,7 @@ def covariance_filter(
         row, entry = natural(layout.order[natural(i)]), natural(i - first + 1)
         h = -1.0 if i == first else layout.steps[i]
         if shape.varying and i > first:
-            load(shape, system, stepper, row)
+            load_for(shape, system, stepper, row, h)
             assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))
         if shape.varying or h != current:
             current, steady = h, False

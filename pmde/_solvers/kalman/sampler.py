@@ -74,7 +74,7 @@ def _forward(
     root = local(shape, work, Filter.root, n, n)
     outputs = local(shape, work, Filter.outputs, p, n + k + 1)
     gain = local(shape, work, Filter.gain, 1, n + 1)
-    peak = local(shape, work, Filter.peak, 1, n + p)
+    peak = local(shape, work, Filter.peak, 2, n + p)
     v = local(shape, work, Filter.v, 1, 1)
     scrap = local(shape, work, Filter.scrap, 2, n)
     assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))

@@ -64,6 +64,7 @@ class Stepper(NamedTuple):
     series: np.ndarray
     gseries: np.ndarray
     base: np.ndarray  # for each block, the step length that its series is scaled to
+    count: np.ndarray  # for each block, the number of terms in its series
     fraction: np.ndarray  # for each tape, the share of `base` at which the series was summed
     depth: np.ndarray  # for each tape, the number of compositions
     tape: np.ndarray
@@ -110,6 +111,7 @@ def new_stepper(shape: Shape, system: Coefficients, layout: Layout) -> Stepper:
         np.empty((count * stride, size)),
         np.zeros((count * stride, size)),
         np.empty(count),
+        np.empty(count, np.int64),
         np.empty(2 * count),
         np.empty(2 * count, np.int64),
         np.empty((2 * count * LEVELS, size)),
@@ -130,11 +132,6 @@ def terms(shape: Shape, w: int, fraction: float) -> int:
     if shape.hold == STEP and not shape.mixed:
         return 1
     return 4 * ((min(w, MOST_ORDER) + 7) // 2 + (fraction > 1 / 16) + 3 * (fraction > 1 / 4))
-
-
-@inline
-def _length(shape: Shape, stepper: Stepper, b: int, w: int) -> int:
-    return 1 if is_discrete(shape, stepper.blocks, b) else terms(shape, w, 1.0)
 
 
 @only_if(fixed=False, otherwise=0.0)
@@ -182,25 +179,33 @@ def fastest_rate(shape: Shape, F: np.ndarray, w: int, work: np.ndarray) -> float
         trace = 0.0
         for i in range(w):
             trace += power[i, i]
-        rate = max(rate, trace ** (1.0 / (j + 1)))
+        rate = max(rate, trace if j == 0 else np.sqrt(trace) if j == 1 else trace ** (1 / (j + 1)))
         assign(previous, power)
         multiply(power, previous, size)
     return rate
 
 
 @apart
-def load(shape: Shape, system: Coefficients, stepper: Stepper, index: int) -> None:
-    """Take up a set of coefficients, and compute every block's series. Term j has power j + 1."""
+def load_for(shape: Shape, system: Coefficients, stepper: Stepper, index: int, h: float) -> None:
+    """Take up a set of coefficients, and compute each block's series for steps up to `h`.
+
+    Term j has power j + 1. A negative `h` is the opening step, which may have any length.
+    """
     unpack(system, index, stepper.theta)
     n, k, theta = shape.n, shape.k, stepper.theta
     for b in range(shape.blocks):
         lo, w = extent(shape, stepper.blocks, b)
         F, G = at(theta, lo, lo, w, w), at(theta, lo, n + k + 1, w, shape.g)
-        base = 1.0
-        if not is_discrete(shape, stepper.blocks, b) and stepper.blocks[b, KIND] != WHITE:
+        base, count = 1.0, 1
+        if (
+            h != 0
+            and not is_discrete(shape, stepper.blocks, b)
+            and stepper.blocks[b, KIND] != WHITE
+        ):
             rate = fastest_rate(shape, F, w, stepper.work)
             base = 2 / rate if rate > 0 else stepper.longest
-        stepper.base[b] = base
+            count = terms(shape, w, h / base if h > 0 else 1.0)
+        stepper.base[b], stepper.count[b] = base, count
         term = local(shape, stepper.work, Step.term, w, 2 * (w + k))
         clear(term)
         add(at(term, 0, 0, w, w), base, F)
@@ -210,7 +215,7 @@ def load(shape: Shape, system: Coefficients, stepper: Stepper, index: int) -> No
             add(at(term, 0, 2 * w + k, w, k), base / 2, at(theta, lo, n, w, k))
         following = local(shape, stepper.work, Step.following, w, 2 * (w + k))
         scaled = local(shape, stepper.work, Step.scaled, w, w)
-        for j in range(_length(shape, stepper, b, w)):
+        for j in range(count):
             if is_interrupted(shape, j):
                 break
             assign(view(stepper.series, b * stepper.stride + j, w, 2 * (w + k)), term)
@@ -220,6 +225,12 @@ def load(shape: Shape, system: Coefficients, stepper: Stepper, index: int) -> No
             assign(term, following)
             add(at(term, 0, w, w, w), 1.0, at(following, 0, w, w, w).T)
             rescale(at(term, 0, 2 * w + k, w, k), (j + 2) / (j + 3))
+
+
+@inline
+def load(shape: Shape, system: Coefficients, stepper: Stepper, index: int) -> None:
+    """`load_for` any steps."""
+    load_for(shape, system, stepper, index, np.inf)
 
 
 @apart
@@ -236,7 +247,7 @@ def unload(
         gF = local(shape, stepper.work, Step.gF, w, w)
         clear(later)
         clear(gF)
-        for j in range(_length(shape, stepper, b, w) - 1, -1, -1):
+        for j in range(stepper.count[b] - 1, -1, -1):
             if is_interrupted(shape, j):
                 break
             row = b * stepper.stride + j

@@ -28,7 +28,7 @@ from pmde._solvers.kalman.system import (
     drive,
     set_of,
 )
-from pmde._solvers.kalman.taylor import Stepper, load, new_stepper, unload
+from pmde._solvers.kalman.taylor import Stepper, load, load_for, new_stepper, unload
 
 
 class Moves(NamedTuple):
@@ -98,7 +98,7 @@ def _forward(
         if is_interrupted(shape, i):
             return INTERRUPTED
         if shape.varying and i > first:
-            load(shape, system, stepper, layout.order[i])
+            load_for(shape, system, stepper, layout.order[i], layout.steps[i])
         if shape.varying or i <= first + 1 or layout.steps[i] != layout.steps[i - 1]:
             h = -1.0 if i == first else layout.steps[i]
             status = _factorise(shape, stepper, layout.leads, unit, h, work)
@@ -142,7 +142,9 @@ def _reverse(
         drive(shape, layout, i, i == first, work.push)
         add_product(at(gstep, 0, 2 * n, n, 2 * k), 1.0, gb, work.push.T)
         if shape.varying:
-            load(shape, system, stepper, layout.order[i])
+            load_for(
+                shape, system, stepper, layout.order[i], layout.steps[i] if i > first else -1.0
+            )
         elif first < i < end - 1 and layout.steps[i + 1] == layout.steps[i]:
             continue
         h = -1.0 if i == first else layout.steps[i]
