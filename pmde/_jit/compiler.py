@@ -7,7 +7,8 @@ that it knows.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Self
 
@@ -19,7 +20,10 @@ from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.environment import Environment
 from numba.core.lowering import Lower
+from numba.core.targetconfig import ConfigStack
 from numba.core.typed_passes import NativeLowering, NopythonRewrites
+from numba.core.types import BaseFunction, Type
+from numba.core.typing import Context, Signature
 from numba.core.untyped_passes import InlineClosureLikes
 
 from pmde._jit.records import is_fixed
@@ -126,6 +130,29 @@ class _Lowering(NativeLowering):
     lowering_class = _Lower
 
 
+@contextmanager
+def _remembering_calls() -> Iterator[None]:
+    """Type each call of a built-in once. Numba would try all its overloads anew at every use."""
+    resolve, known = BaseFunction.get_call_type, {}
+
+    def remembered(
+        function: BaseFunction, context: Context, arguments: Sequence[Type], keywords: Mapping
+    ) -> Signature:
+        module = getattr(function.typing_key, "__module__", None)
+        if keywords or module not in ("_operator", "builtins"):
+            return resolve(function, context, arguments, keywords)
+        key = function, tuple(arguments), ConfigStack().top().nrt
+        if key not in known:
+            known[key] = resolve(function, context, arguments, keywords)
+        return known[key]
+
+    BaseFunction.get_call_type = remembered
+    try:
+        yield
+    finally:
+        BaseFunction.get_call_type = resolve
+
+
 class _Into(Compiler):
     def new_library(self, codegen: Codegen, name: str) -> _Library:
         raise NotImplementedError
@@ -153,6 +180,10 @@ class EntryCompiler(_Into):
         library = _Whole(codegen, name)
         library.fixed = is_fixed(self.state.args[0])
         return library
+
+    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
+        with _remembering_calls():
+            return super().compile_extra(function)
 
 
 class PartCompiler(_Into):
