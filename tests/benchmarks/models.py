@@ -55,7 +55,7 @@ def measure():
 
     def add(work, yardstick, ours, theirs, unit="ms"):
         scale = 1e3 if unit == "ms" else 1
-        figures = f"{ours * scale:.3g} {unit}", f"{yardstick}: {theirs * scale:.3g} {unit}"
+        figures = f"{ours * scale:.4g} {unit}", f"{yardstick}: {theirs * scale:.4g} {unit}"
         rows.append([work, *figures, f"{ours / theirs:.1f}×"])
 
     calls = {varying: compiled(oscillator(100_000, varying)) for varying in (True, False)}

@@ -1,5 +1,7 @@
 """Coefficients by row, windows, delays, and multiples of a process."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -191,6 +193,23 @@ def test_multiples_of_a_process():
     twin = Field(pmde.gradient, grid, 1.7, forcing=-1.7, mean=-3.4).condition(T, Y, 0.3)
     assert_close(value_and_gradient(model)(point)[0], twin.log_marginal_likelihood())
     assert_gradient(value_and_gradient(model), point)
+
+
+def test_a_fit_can_be_pickled():
+    options = {"covariates": {"w": 1 + T}, "doses": Doses(1, 2), "average": 1}
+    fit = (2 * ODE(D + W / 3, 1)).condition(T, Y, 0.3, **options)
+    assert pickle.loads(pickle.dumps(fit)).predict([5]).equals(fit.predict([5]))
+
+
+def test_a_covariate_that_is_constant_in_each_unit_needs_no_sets_by_row():
+    unit, w = np.tile([2, 0], 4), np.tile([0.5, 2], 4)
+    fit = ODE(D + W, W, mean=W).condition(T, Y, 0.3, unit=unit, covariates={"w": w})
+    assert not fit._model.problem.system.shape.varying
+    by_unit = pd.Series({0: 2, 2: 0.5})
+    twin = ODE(D + by_unit, by_unit, mean=by_unit).condition(T, Y, 0.3, unit=unit)
+    assert_close(fit.log_marginal_likelihood(), twin.log_marginal_likelihood())
+    found = fit.predict([5, 13, 14], unit=0, covariates={"w": [2, 2, 7]})["mean"]
+    assert_close(found, twin.predict([5, 13, 14], unit=0)["mean"] + [0, 0, 5])
 
 
 def test_a_multiple_is_another_realisation():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -177,7 +178,7 @@ def bind_rows(
     every, covariates = np.arange(len(rows)), read_covariates(call.covariates, frame.rows)
     fitted = Covariates.of(covariates, times + clock.zero, rows.codes)
     sources = Sources(fitted, None, every, every >= 0)
-    frame.by_row = sources.at_own(units.bind, rows.codes, every)
+    frame.by_row = partial(sources.at_own, rows, every)
     lengths = read_lengths(call.average, frame, rows, present(readings, rows, terms[0].sketch.p))
     course = bind_doses(call.doses, rows, terms)
     starts = _starts(rows, lengths, course, begins)

@@ -76,10 +76,11 @@ class Sources:
         index[rows.codes] = firsts
         return self.binder(lambda _: self.own[index], rows.units.bind, rows.codes[index], False)
 
-    def at_own(self, bind: Bind, codes: np.ndarray, index: np.ndarray) -> Callable[[Value], Tensor]:
-        """Gives a `Varying`'s values at the rows `index`, which belong to the units `codes`."""
-        binder = self.binder(lambda _: self.own[index], bind, codes, False)
-        return lambda value: binder(value, False)
+    def at_own(self, rows: Rows, index: np.ndarray, value: Value) -> Tensor:
+        """A `Varying`'s values at `rows`, which are at `index` among those shown."""
+        return self.binder(lambda _: self.own[index], rows.units.bind, rows.codes, False)(
+            value, False
+        )
 
 
 @dataclass(frozen=True, eq=False)

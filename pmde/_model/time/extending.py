@@ -1,6 +1,7 @@
 """Adding the rows, doses and windows of a prediction to a problem."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -73,13 +74,12 @@ class Asked:
             self.rows,
             self.index,
         )
-        bind = new.units.bind
         if (
             index is not None
             and not request.filtered
             and (self.lengths == plan.lengths[index]).all()
         ):
-            self.frame.by_row = plan.sources.at_own(bind, new.codes, index)
+            self.frame.by_row = partial(plan.sources.at_own, new, index)
             return (
                 problem if plan is problem.plan else assemble(plan),
                 np.arange(len(plan.rows)),
@@ -92,7 +92,7 @@ class Asked:
         places, rows = len(kept) + np.arange(len(new)), plan.rows[kept] + new
         rows.check_inputs(plan.hold, skip=len(kept))
         sources, lengths = self._sources(plan, kept), np.vstack([plan.lengths[kept], self.lengths])
-        self.frame.by_row = sources.at_own(bind, new.codes, places)
+        self.frame.by_row = partial(sources.at_own, new, places)
         plan = replace(plan, rows=rows, sources=sources, lengths=lengths)
         if plan.is_plain and problem.plan.is_plain:
             extended = replace(problem, plan=plan, rows=rows, live=None)

@@ -4,22 +4,18 @@ A mean has 1 + d columns: it is column 0 plus the other columns times β, the un
 values of the diffuse states. `evidence` then integrates β out.
 """
 
-import sys
 from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
 from pmde._jit import allocating, inline, inner
 from pmde._jit.small import add_product, assign, clear, local, multiply, view
 from pmde._jit.small import window as at
+from pmde._solvers.kalman.paging import paged
 from pmde._solvers.kalman.scratch import FILTER_ROWS, Filter
 from pmde._solvers.kalman.steps import discretise
 from pmde._solvers.kalman.system import DIFFUSE, OK, STEP, Layout, Shape, drive, extent
 from pmde._solvers.kalman.taylor import Stepper
-
-_LINUX = sys.platform == "linux"
-_madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
 
 class Record(NamedTuple):
@@ -44,9 +40,7 @@ def new_record(shape: Shape, layout: Layout) -> Record:
     # One block, which malloc keeps between calls. It would hand several back, to be paged in anew.
     a, b, square = entries * n * c, entries * (n + p) * c, entries * n * n
     d = b + 2 * square
-    store = np.empty(d + entries * p * (n + 1))
-    if _LINUX and store.nbytes > 2**24:  # huge pages, as NumPy asks for, are far cheaper to page in
-        _madvise((np.int64(store.ctypes.data) + 4095) & -4096, store.nbytes - 4096, 14)
+    store = paged(np.empty(d + entries * p * (n + 1)))
     flat, size = np.empty((c, c)), 2 * n + c + 2 * shape.k + 1
     flat[0, 0] = 1.0
     return Record(

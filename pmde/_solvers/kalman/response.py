@@ -14,6 +14,7 @@ from pmde._jit.small import add, add_product, assign, clear, local, multiply, vi
 from pmde._jit.small import window as at
 from pmde._solvers.kalman import schedule as kinds
 from pmde._solvers.kalman.interrupts import is_interrupted, was_interrupted
+from pmde._solvers.kalman.paging import paged
 from pmde._solvers.kalman.schedule import Events, Regimen, schedule
 from pmde._solvers.kalman.scratch import DOSING_ROWS, Dosing
 from pmde._solvers.kalman.steady_state import accumulate
@@ -296,7 +297,7 @@ def respond(
         if len(rows) == 0 or regimen.firsts[unit] == regimen.firsts[unit + 1]:
             continue
         status, events = schedule(shape, regimen, unit, rows, times)
-        tape = np.empty((len(events.order), n + 2 * k))
+        tape = paged(np.empty((len(events.order), n + 2 * k)))
         if not (shared or shape.varying):
             load(shape, system, stepper, unit)
         status = status or _forward(shape, system, stepper, regimen, events, tape, work, states)

@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from pmde._jit import Floats, Ints, allocating, inline, inner
+from pmde._solvers.kalman.paging import paged
 from pmde._solvers.kalman.system import BAD_DOSE, OK, Shape
 
 # The kinds of entry. STEADY is a dose that ends an endless series, WASHOUT removes what earlier
@@ -133,6 +134,34 @@ def _expand(regimen: Regimen, r: int, times: np.ndarray, events: Events, e: int)
 
 
 @inner
+def _run(times: np.ndarray, order: np.ndarray, first: int) -> int:
+    """Where the rising stretch of `order` that begins at `first` ends."""
+    end = min(first + 1, len(order))
+    while end < len(order) and times[order[end]] >= times[order[end - 1]]:
+        end += 1
+    return end
+
+
+@allocating
+def _sort(times: np.ndarray, order: np.ndarray, spare: np.ndarray) -> np.ndarray:
+    """A stable order, in one of two arrays. It merges rising stretches, of which there are few."""
+    for i in range(len(order)):
+        order[i] = i
+    while _run(times, order, np.int64(0)) < len(order):
+        first = np.int64(0)
+        while first < len(order):
+            middle = _run(times, order, first)
+            i, j, end = first, middle, _run(times, order, middle)
+            for place in range(first, end):
+                left = j == end or (i < middle and times[order[i]] <= times[order[j]])
+                spare[place] = order[i] if left else order[j]
+                i, j = i + left, j + (not left)
+            first = end
+        order, spare = spare, order
+    return order
+
+
+@inner
 def _keep(regimen: Regimen, rows: np.ndarray, events: Events) -> int:
     """Drop from `order` what is washed out or comes after the last row; returns what is left."""
     count, position, wipe = 0, 0, -1
@@ -188,7 +217,7 @@ def schedule(
         room += 2 * (last - first + 2) if status == OK else 0
         if room > len(rows) + 2 * (MOST_DOSES + len(doses)):
             raise ValueError(_TOO_MANY)
-    floats, ints = np.empty((3, room)), np.empty((4, room), np.int64)
+    floats, ints = paged(np.empty((3, room))), paged(np.empty((5, room), np.int64))
     events = Events(floats[0], ints[0], ints[1], floats[1], floats[2], ints[2], ints[3])
     if status != OK:
         return status, events
@@ -197,7 +226,7 @@ def schedule(
         e = _expand(regimen, r, times, events, e)
     for i in range(len(rows)):
         e = _add(events, e, times[i], np.int64(READ), rows[i], 0.0, 0.0)
-    order = np.argsort(events.time[:e], kind="mergesort")
+    order = _sort(events.time, ints[3, :e], ints[4, :e])
     events = Events(floats[0], ints[0], ints[1], floats[1], floats[2], ints[2], order)
     order = order[: _keep(regimen, rows, events)]
     events = Events(floats[0], ints[0], ints[1], floats[1], floats[2], ints[2], order)
