@@ -39,19 +39,12 @@ def warfarin():
     d = read("warfarin.csv").query("dvid == 'cp'")
     codes, subjects = pd.factorize(d.id)
     with pm.Model(coords={"ID": subjects}) as model:
-        size, ka, lag = Varying("wt") / 70, pooled("ka", 0), pooled("lag", -0.3)
+        size, ka, lag = Varying("wt") / 70, pooled("ka", 0, True), pooled("lag", -0.3, True)
         cl, v = pooled("cl", -2, True) * size**0.75, pooled("v", 2, True) * size
-        floor, share = pm.HalfNormal("floor", 1), pm.HalfNormal("share", 0.3)
-        SDE([[-ka, 0], [ka, -cl / v]], 0, C=[0, 1 / v]).observe(
-            "conc",
-            d.time,
-            d.dv.where(d.evid == 0),
-            likelihood=lambda f: pm.Normal.dist(f, pm.math.sqrt(floor**2 + (share * f) ** 2)),
-            unit=d.id,
-            unit_dim="ID",
-            doses=Doses.from_records(d, lag=lag[codes]),
-            covariates=d,
-        )
+        doses = Doses.from_records(d, lag=lag[codes])
+        rows = {"unit": d.id, "unit_dim": "ID", "doses": doses, "covariates": d}
+        body = SDE([[-ka, 0], [ka, -cl / v]], 0, C=[0, 1 / v])
+        body.observe("conc", d.time, d.dv.where(d.evid == 0), pm.HalfNormal("sigma", 1), **rows)
     return model
 
 
@@ -62,7 +55,15 @@ def measure():
         ("Warfarin", warfarin, {"log_lag": ""}),
     ]:
         start = time.perf_counter()
-        idata = pm.sample(model=build(), chains=4, cores=2, random_seed=0, progressbar=False)
+        idata = pm.sample(
+            3000,
+            model=build(),
+            chains=4,
+            cores=2,
+            target_accept=0.9,
+            random_seed=0,
+            progressbar=False,
+        )
         seconds, summary = time.perf_counter() - start, az.summary(idata, round_to="none")
         found = (f"`{x}` {summary['mean'][x]:.3f} ({summary.sd[x]:.3f})" for x in shown)
         checks = f"{summary.r_hat.max():.3f}", int(idata.sample_stats.diverging.sum())

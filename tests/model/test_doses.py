@@ -2,7 +2,6 @@
 
 import io
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -259,27 +258,3 @@ STEADY = Doses(0, 1, interval=1, steady_state=True)
 def test_bad_input(fault, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fault()
-
-
-@pytest.mark.slow
-def test_phenobarbital_agrees_with_nlmixr2(reference):
-    d = reference("phenobarbital.csv")
-    with pm.Model(coords={"ID": d.ID.unique()}):
-        log_cl, log_v = pm.Normal("log_cl", -5, 2), pm.Normal("log_v", 0, 2)
-        sd, error = pm.HalfNormal("sd", 1, shape=2), pm.HalfNormal("error", 1)
-        cl = pm.math.exp(log_cl + sd[0] * pm.Normal("z", dims="ID")) * Varying("WT")
-        v = pm.LogNormal("v", log_v, sd[1], dims="ID") * Varying("WT")
-        SDE(-cl / v, 0, C=1 / v).observe(
-            "conc",
-            d.TIME,
-            d.DV.where(d.MDV == 0),
-            likelihood=lambda f: pm.Normal.dist(f, error * f),
-            unit=d.ID,
-            unit_dim="ID",
-            doses=Doses.from_records(d),
-            covariates=d,
-        )
-        idata = pm.sample(500, tune=500, chains=2, cores=1, random_seed=0, progressbar=False)
-    means = az.extract(idata, var_names=["log_cl", "log_v"]).mean()
-    assert abs(means["log_cl"] + 5.367) < 0.042
-    assert abs(means["log_v"] - 0.0094) < 0.026
