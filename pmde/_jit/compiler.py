@@ -7,7 +7,7 @@ that it knows.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import Self
@@ -136,7 +136,7 @@ def _remembering_calls() -> Iterator[None]:
     resolve, known = BaseFunction.get_call_type, {}
 
     def remembered(
-        function: BaseFunction, context: Context, arguments: Sequence[Type], keywords: Mapping
+        function: BaseFunction, context: Context, arguments: tuple[Type, ...], keywords: Mapping
     ) -> Signature:
         module = getattr(function.typing_key, "__module__", None)
         if keywords or module not in ("_operator", "builtins"):
@@ -146,11 +146,11 @@ def _remembering_calls() -> Iterator[None]:
             known[key] = resolve(function, context, arguments, keywords)
         return known[key]
 
-    BaseFunction.get_call_type = remembered
+    BaseFunction.get_call_type = remembered  # type: ignore[assignment, method-assign]
     try:
         yield
     finally:
-        BaseFunction.get_call_type = resolve
+        BaseFunction.get_call_type = resolve  # type: ignore[method-assign]
 
 
 class _Into(Compiler):

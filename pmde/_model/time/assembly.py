@@ -115,7 +115,8 @@ def assemble(plan: Plan, asked: Container[int] = ()) -> Problem:
         check_averageable(plan.terms)
         opens = openings(plan.rows, plan.lengths, plan.origins)
     rows = _with_hidden_rows(plan, opens)
-    bind, by_row = rows.units.bind, ByRow(plan.sources, rows) if plan.is_by_row else None
+    bind: Bind = rows.units.bind
+    by_row = ByRow(plan.sources, rows) if plan.is_by_row else None
     if by_row is not None and opens is None and not plan.errors_vary:
         varying = [x for term in plan.terms for x in term.varying]
         if (by_unit := plan.sources.by_unit(varying, plan.rows)) is not None:

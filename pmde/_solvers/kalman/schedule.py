@@ -148,7 +148,7 @@ def _sort(times: np.ndarray, order: np.ndarray, spare: np.ndarray) -> np.ndarray
     for i in range(len(order)):
         order[i] = i
     while _run(times, order, np.int64(0)) < len(order):
-        first = np.int64(0)
+        first: int = np.int64(0)  # type: ignore[assignment]
         while first < len(order):
             middle = _run(times, order, first)
             i, j, end = first, middle, _run(times, order, middle)

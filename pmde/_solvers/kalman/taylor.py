@@ -64,7 +64,7 @@ class Stepper(NamedTuple):
     series: np.ndarray
     gseries: np.ndarray
     base: np.ndarray  # for each block, the step length that its series is scaled to
-    count: np.ndarray  # for each block, the number of terms in its series
+    used: np.ndarray  # for each block, the number of terms in its series
     fraction: np.ndarray  # for each tape, the share of `base` at which the series was summed
     depth: np.ndarray  # for each tape, the number of compositions
     tape: np.ndarray
@@ -205,7 +205,7 @@ def load_for(shape: Shape, system: Coefficients, stepper: Stepper, index: int, h
             rate = fastest_rate(shape, F, w, stepper.work)
             base = 2 / rate if rate > 0 else stepper.longest
             count = terms(shape, w, h / base if h > 0 else 1.0)
-        stepper.base[b], stepper.count[b] = base, count
+        stepper.base[b], stepper.used[b] = base, count
         term = local(shape, stepper.work, Step.term, w, 2 * (w + k))
         clear(term)
         add(at(term, 0, 0, w, w), base, F)
@@ -247,7 +247,7 @@ def unload(
         gF = local(shape, stepper.work, Step.gF, w, w)
         clear(later)
         clear(gF)
-        for j in range(stepper.count[b] - 1, -1, -1):
+        for j in range(stepper.used[b] - 1, -1, -1):
             if is_interrupted(shape, j):
                 break
             row = b * stepper.stride + j
