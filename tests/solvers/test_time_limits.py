@@ -75,7 +75,7 @@ def test_ctrl_c_stops_a_long_call(press, kernel):  # noqa: F811
     system, readings = problem.system, (np.sin(t)[:, None], np.ones((1, 1)))
     rest = {
         likelihood: (*readings, [0]),
-        smooth: (*readings, [0, 0], np.empty((0, len(t), 20)), np.empty((0, 1, 0))),
+        smooth: (*readings, [0, 0, 0], np.empty((0, len(t), 20)), np.empty((0, 1, 0))),
         transitions: (),
     }[kernel]
     arguments = system.shape, system.coefficients, problem.layout, *rest
