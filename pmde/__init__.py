@@ -13,6 +13,7 @@ from pmde._inputs.doses import Doses
 from pmde._inputs.varying import Varying
 from pmde._model.time.equation import Start
 from pmde._posterior.posterior import Posterior
+from pmde._processes.effects import Groups, Regression
 from pmde._processes.field import Field
 from pmde._processes.gmrf import GMRF
 from pmde._processes.linear import ODE, SDE, DifferenceEquation, StateSpace
@@ -29,9 +30,11 @@ __all__ = [
     "Field",
     "Graph",
     "Grid",
+    "Groups",
     "L",
     "Operator",
     "Posterior",
+    "Regression",
     "Start",
     "StateSpace",
     "Varying",

@@ -179,3 +179,22 @@ def as_point(**values):
 def closed_form(posterior, point=None):
     """The factor of pmde's own dense solver."""
     return next(dense_factors(posterior._observations, Draws(point), [0]))
+
+
+class Basis:
+    """In place of standard normals: path 0 gets zeros, and each later path a single 1."""
+
+    def __init__(self):
+        self.used = 0
+
+    def __call__(self, count, *shape):
+        size = int(np.prod(shape))
+        self.used += size
+        assert self.used < count
+        return np.eye(count, size, size - self.used - 1).reshape(count, *shape)
+
+
+def distribution(factor, targets, count=200):
+    """The mean and covariance of a factor's draws, which are linear in their normals."""
+    paths = factor.draw(targets, Basis(), count).values.reshape(count, -1)
+    return paths[0], (paths - paths[0]).T @ (paths - paths[0])

@@ -4,7 +4,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from oracle import as_point, assert_close, assert_gradient, closed_form, value_and_gradient
+from oracle import (
+    as_point,
+    assert_close,
+    assert_gradient,
+    closed_form,
+    distribution,
+    value_and_gradient,
+)
 from scipy import sparse
 
 from pmde import (
@@ -84,25 +91,6 @@ CASES = {
     "a new domain": ("Sparse", lambda a: Field(a * gradient, Star(9)), NODES, {}, {}),
 }
 POINT = as_point(a=1.3)
-
-
-class Basis:
-    """In place of standard normals: path 0 gets zeros, and each later path a single 1."""
-
-    def __init__(self):
-        self.used = 0
-
-    def __call__(self, count, *shape):
-        size = int(np.prod(shape))
-        self.used += size
-        assert self.used < count
-        return np.eye(count, size, size - self.used - 1).reshape(count, *shape)
-
-
-def distribution(factor, targets):
-    """The mean and covariance of a factor's draws, which are linear in their normals."""
-    paths = factor.draw(targets, Basis(), 200).values.reshape(200, -1)
-    return paths[0], (paths - paths[0]).T @ (paths - paths[0])
 
 
 def fit(name, **errors):

@@ -6,33 +6,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-import xarray as xr
 
-from pmde._inputs.arrays import as_pandas, is_symbolic, list_rows, to_floats
+from pmde._inputs.arrays import is_symbolic, list_rows, to_floats
 from pmde._inputs.axes import RowAxis, preview
+from pmde._inputs.tables import read_columns
 from pmde._inputs.types import Data, Tensor
 from pmde._inputs.values import axes_of, read_value
 from pmde._inputs.varying import Varying
 from pmde._ops.arrays import join
 from pmde._ops.graphs import at_support_point
-
-
-def read_columns(name: str, raw: Data) -> pd.DataFrame:
-    """A private copy of a table with named columns."""
-    if isinstance(raw, dict) and any(map(is_symbolic, raw.values())):
-        raise TypeError(f"{name} holds a variable, but must be data. Pass numbers.")
-    table = raw.to_frame() if isinstance(raw, pd.Series) else raw
-    if isinstance(table, xr.Dataset):
-        table = table.to_dataframe()
-    table = as_pandas(table)
-    if isinstance(table, pd.Series):  # one number for each name
-        return pd.DataFrame({key: [x] for key, x in table.items()})
-    if not isinstance(table, pd.DataFrame):
-        raise TypeError(
-            f"{name} is a {type(raw).__name__}, which has no named columns. Pass a DataFrame, or a "
-            "dict from names to columns."
-        )
-    return table.copy()
 
 
 def read_covariates(raw: Data | None, rows: RowAxis) -> pd.DataFrame | None:

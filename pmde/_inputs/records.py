@@ -9,8 +9,8 @@ from pmde._inputs.arrays import is_symbolic, list_rows, read_column, to_floats
 from pmde._inputs.axes import preview
 from pmde._inputs.clock import read_times
 from pmde._inputs.courses import Column, Course, read_by_dose, spread, whole_numbers
-from pmde._inputs.covariates import read_columns
 from pmde._inputs.frames import row_axis
+from pmde._inputs.tables import read_columns
 from pmde._inputs.types import Data, Tensor
 from pmde._ops.arrays import module
 from pmde._solvers.kalman.schedule import DOSE, STEADY, WASHOUT

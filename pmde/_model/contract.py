@@ -48,7 +48,8 @@ class Paths(NamedTuple):
     """Joint draws."""
 
     values: np.ndarray  # (paths, *shape of the targets)
-    fitted: Callable[[], np.ndarray]  # the same paths' outputs at the entries of y
+    #: The same paths' outputs at the entries of y, which a factor of pseudo-readings must give.
+    fitted: Callable[[], np.ndarray] | None = None
 
 
 class Sweep(NamedTuple):
@@ -138,7 +139,7 @@ class Factor(ABC):
         """Each reading's residual and precision given the earlier ones, shaped like y."""
         raise ValueError(
             "One-step predictions need Gaussian errors and a process in time, and this fit has a "
-            "likelihood or is a field. Check it with loo_pit."
+            "likelihood, is a field or is a sum of effects. Check it with loo_pit."
         )
 
     def as_sampled(self) -> tuple[float, float] | None:

@@ -1,7 +1,7 @@
 """Independent components, summed and read at some rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -75,6 +75,15 @@ class Request(NamedTuple):
     filtered: bool = False
     errors: bool = False  # include the errors of `chol`
     all_rows: bool = False  # paths must cover the rows of every unit
+
+
+def in_use(arguments: Call | Request, names: Iterable[str]) -> str | None:
+    """The first of some arguments that is not at its default."""
+    for name in names:
+        x = getattr(arguments, name, None)
+        if x is not None and x is not False and (name != "average" or np.any(x)):
+            return name
+    return None
 
 
 class Given(NamedTuple):
@@ -192,6 +201,13 @@ class Model[C: Component](ABC):
     def own_rows(self, request: Request) -> Targets:
         """`select` at the model's own rows."""
 
+    def effects(self) -> tuple[Targets, dict[str, xr.DataArray]]:
+        """Each effect at its own coordinates: the targets, and its positions in them or −1."""
+        raise ValueError(
+            "This fit is of a process by itself, which has no effects. Use predict or sample with "
+            "component=, or build the model with at."
+        )
+
     @abstractmethod
     def closed_form(self, parameters: Parameters, targets: Targets | None) -> Iterator[Part]:
         """The prior of the whole sum at numbers, by none of the fast solvers' arithmetic."""
@@ -232,13 +248,16 @@ class Model[C: Component](ABC):
 
     # Figures
 
-    @abstractmethod
     def for_plot(self, request: Request) -> tuple[Request, np.ndarray | None]:
         """The request that draws each unit at all of `at`, and which row of `at` each row is."""
+        raise ValueError(
+            "A sum of effects is drawn effect by effect, with no at, pred_noise or offset. Leave "
+            "them out, or plot the result of predict."
+        )
 
-    @abstractmethod
     def plot(self, figure: Figure, ax: Panels | None) -> Panels:
         """Draw a figure, and return its axes."""
+        raise NotImplementedError
 
 
 class Latent(NamedTuple):

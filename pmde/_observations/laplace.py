@@ -14,7 +14,7 @@ from pytensor.graph import Variable, vectorize_graph
 
 from pmde._inputs.arrays import INTERPRETED, list_rows
 from pmde._inputs.draws import Draws
-from pmde._model.contract import Parameters, PseudoReadings, Readings
+from pmde._model.contract import Factor, Parameters, PseudoReadings, Readings
 from pmde._model.model import Model
 from pmde._observations import cavity
 from pmde._observations.family import Family
@@ -58,7 +58,9 @@ class Laplace(Observations):
             value, nothing = self.family.log_density(c + offset, y, own), pt.zeros_like(y)
             status = pt.where((abs(value.sum()) < np.inf) & ~pt.isnan(c).any(), FOUND, IMPOSSIBLE)
             density = pt.where(pt.eq(status, FOUND), value.sum(), -np.inf)
-            return Approximation(status, density, c, nothing, nothing, value, nothing, offset)
+            return Approximation(
+                status, density, c, *[nothing] * 2, value, nothing, offset, nothing
+            )
         f, c, g, w = (pt.vector(dtype="float64") for _ in "fcgw")
         total, mean, _ = self.solver.integrate(others, PseudoReadings(c - offset, g, w), False)
         status, mode = find_mode(
@@ -74,7 +76,7 @@ class Laplace(Observations):
         density = value.sum() + total + (stop_gradient(variance * third / 2) * (mean - c)).sum()
         status = pt.where(pt.eq(status, FOUND) & ~(abs(density) < np.inf), SINGULAR, status)
         density = pt.where(pt.eq(status, FOUND), density, -np.inf)
-        return Approximation(status, density, c, g, w, value, variance, offset)
+        return Approximation(status, density, c, g, w, value, variance, offset, third)
 
     def condition(self, parameters: Parameters, y: Tensor) -> Case:
         found, (own, others) = self._approximate(parameters, y), self.split(parameters)
@@ -103,7 +105,14 @@ class Laplace(Observations):
                 self.solver.explain(others)
                 raise ValueError(self._explain(found))
             self._latest = latest = [np.copy(x) for x in numbers], found
-        return Case(self.solver.factorise(others, latest[1].readings), own, latest[1])
+        return Case(self.solver.factorise(others, latest[1].readings), own, latest[1], others)
+
+    def corrected(self, case: Case) -> Factor:
+        # A further slope s moves the mean by ΣAᵀs, and leaves the covariance Σ as it is.
+        found = case.approximation
+        assert found is not None
+        slopes = found.g + found.variance * found.third / 2
+        return self.solver.factorise(case.others, found.readings._replace(g=slopes))
 
     def _explain(self, failed: Approximation) -> str:
         bad = ~np.isfinite(failed.value + failed.g + failed.w).reshape(self.family.shape)

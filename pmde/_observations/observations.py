@@ -27,6 +27,7 @@ class Approximation(NamedTuple):
     value: Tensor  # each reading's log likelihood ℓ there
     variance: Tensor
     offset: Tensor
+    third: Tensor  # ℓ‴
 
     @property
     def readings(self) -> PseudoReadings:
@@ -40,6 +41,7 @@ class Case(NamedTuple):
     factor: Factor
     own: Parameters  # those of the observations
     approximation: Approximation | None = None
+    others: Parameters = ()  # those of the model, beside an approximation
 
 
 class Observations(ABC):
@@ -77,6 +79,10 @@ class Observations(ABC):
     @abstractmethod
     def _emit(self, f: Variable, own: Parameters, normals: Normals) -> Variable:
         """New readings, given the outputs plus the offset."""
+
+    def corrected(self, case: Case) -> Factor:
+        """The factor, with its mean moved from the mode toward the posterior's."""
+        return case.factor
 
     def log_density(self, case: Case) -> Tensor:
         """That of `y`, with the model integrated out."""

@@ -9,7 +9,7 @@ from pmde._inputs.calendars import TimeUnit
 from pmde._plots.panels import Panels, panels
 
 
-def _abscissa(times: pd.Index, time_unit: TimeUnit | None) -> tuple[pd.Index, str]:
+def abscissa(times: pd.Index, time_unit: TimeUnit | None) -> tuple[pd.Index, str]:
     if isinstance(times, pd.TimedeltaIndex) and time_unit is not None:
         return times / time_unit.duration, f"time (unit: {time_unit})"
     return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times, "time"
@@ -43,14 +43,14 @@ def plot_fit(
     for axis, (u, column) in zip(axes, np.ndindex(len(units), width), strict=True):
         own = {row: mean.unit.values == units[u], last: column}
         centre, spread = mean.isel(own).sortby("time"), sd.isel(own).sortby("time")
-        t, caption = _abscissa(centre.time.to_index(), time_unit)
+        t, caption = abscissa(centre.time.to_index(), time_unit)
         for k in (2, 1):
             band = (centre - k * spread).values, (centre + k * spread).values
             axis.fill_between(t, *band, color="C0", alpha=0.4 / (k + 1), lw=0, label=f"± {k} sd")
         axis.plot(t, centre.values, color="C0", lw=1.2, label="mean")
         if data is not None:
             points = _long(data)[_long(data).unit.values == units[u], column]
-            t = _abscissa(points.time.to_index(), time_unit)[0]
+            t = abscissa(points.time.to_index(), time_unit)[0]
             size = 4 if len(t) < 400 else 1.5
             holder = axis if on_scale else axis.twinx()
             holder.plot(t, points.values, ".", color="k", ms=size, label="data")
@@ -58,7 +58,7 @@ def plot_fit(
                 holder.set_ylabel("data")
         if doses is not None:
             given = _long(doses)[_long(doses).unit.values == units[u]]
-            t, foot = _abscissa(given.time.to_index(), time_unit)[0], axis.get_xaxis_transform()
+            t, foot = abscissa(given.time.to_index(), time_unit)[0], axis.get_xaxis_transform()
             axis.plot(
                 t, np.full(len(t), 0.02), "^", color="C3", ms=5, transform=foot, label="doses"
             )
@@ -78,7 +78,7 @@ def plot_innovations(
     z = _long(z)
     order = np.lexsort((z.time.to_index().factorize(sort=True)[0], codes))
     axes = panels(3 * z.shape[1], ax, 3).reshape(-1, 3)
-    t, caption = _abscissa(z.time.to_index(), time_unit)
+    t, caption = abscissa(z.time.to_index(), time_unit)
     for column, (series, lags, quantiles) in enumerate(axes):
         values = z.values[:, column]
         series.axhspan(-2, 2, color="C0", alpha=0.15, lw=0)

@@ -43,7 +43,7 @@ def _weigh(
     weights, picked = np.empty(len(index)), np.empty((len(index), *query.targets.shape))
     batches = query.batches(source, list(index), repeat(paths), rng, show, partial(_mirrored, rng))
     for i, (batch, (_, own, found)) in enumerate(batches):
-        assert found is not None
+        assert found is not None and batch.fitted is not None
         f = batch.fitted()
         gap, excess = f - found.c, log_density(*own, y, f + found.offset) - found.value
         excess = np.nan_to_num(excess, nan=-np.inf, neginf=-np.inf)

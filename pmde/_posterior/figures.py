@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from pmde._inputs.arrays import as_pandas, is_symbolic, shape_of
-from pmde._inputs.covariates import read_columns
 from pmde._inputs.draws import Draws
 from pmde._inputs.spans import in_units
+from pmde._inputs.tables import read_columns
 from pmde._inputs.types import Data, Tensor
 from pmde._inputs.values import read_value
 from pmde._inputs.varying import Coefficient, Varying

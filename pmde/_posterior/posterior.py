@@ -11,13 +11,16 @@ from pmde._inputs.draws import Draws
 from pmde._inputs.messages import warn
 from pmde._inputs.types import Data, Dims, Idata, Matrix, Seed
 from pmde._inputs.varying import Coefficient
+from pmde._model.additive.model import Additive
 from pmde._model.model import Request
 from pmde._observations.gaussian import log_density
 from pmde._observations.laplace import Laplace
 from pmde._observations.observations import Observations
+from pmde._plots.effects import plot_effects
 from pmde._plots.panels import Panels
 from pmde._plots.series import plot_innovations
 from pmde._posterior import correction, figures
+from pmde._posterior.effects import Effects
 from pmde._posterior.entries import by_entry, without_each
 from pmde._posterior.prediction import Prediction
 from pmde._posterior.replicates import Noise, ask
@@ -113,6 +116,7 @@ class Posterior:
         covariates: Data | None = None,
         average: Data = 0,
         filtered: bool = False,
+        correct_mean: bool = False,
         progressbar: bool = True,
     ) -> xr.Dataset:
         """The ``"mean"`` and ``"sd"`` of the output, mixed over the draws.
@@ -147,16 +151,21 @@ class Posterior:
         filtered
             Use only the readings at or before each time. The result is NaN until they pin any flat
             directions. The parameters' draws have still seen all the data.
+        correct_mean
+            Under a `likelihood`, move the Gaussian from the mode toward the posterior mean, by the
+            likelihood's third derivative. Without it, a move of over a quarter of an sd is warned
+            of.
 
         Returns
         -------
         xarray.Dataset
             Over ``time``, or with units over ``row``; then ``output`` or ``state``. For a field,
-            over ``point``, ``node`` or the grid's axes.
+            over ``point``, ``node`` or the grid's axes. For a sum of effects, over ``row``.
         """
         request = Request(at, states, component, inputs, unit, None, doses, covariates, average)
         query = self._ask(request._replace(filtered=bool(filtered)), pred_noise, offset)
-        return query.moments(Draws(idata), progressbar)
+        source = Draws(idata)
+        return query.with_mean(correct_mean, source).moments(source, progressbar)
 
     def sample(
         self,
@@ -174,6 +183,7 @@ class Posterior:
         doses: Doses | None = None,
         covariates: Data | None = None,
         average: Data = 0,
+        correct_mean: bool = False,
         progressbar: bool = True,
     ) -> xr.DataArray:
         """Joint paths, leading with chain and draw.
@@ -182,8 +192,36 @@ class Posterior:
         are picked at random and as evenly as possible. The other arguments are those of `predict`.
         """
         request = Request(at, states, component, inputs, unit, None, doses, covariates, average)
-        query = self._ask(request, pred_noise, offset)
-        return query.paths(Draws(idata), draws, random_seed, progressbar).rename(self._name)
+        source = Draws(idata)
+        query = self._ask(request, pred_noise, offset).with_mean(correct_mean, source)
+        return query.paths(source, draws, random_seed, progressbar).rename(self._name)
+
+    def effects(
+        self, idata: Idata = None, *, correct_mean: bool = False, progressbar: bool = True
+    ) -> dict[str, xr.Dataset]:
+        """For a sum of effects: each one's ``"mean"`` and ``"sd"``, by its name.
+
+        Each is over its own coordinates, before any weight by row: ``coefficient``, ``group`` and
+        ``term``, ``time``, ``node`` or a grid's axes, and ``unit`` for `by`. Where effects differ
+        on one of these, it is prefixed with their names. `sel` also takes the table's own column
+        names.
+        """
+        source, asked = Draws(idata), Effects(self._observations)
+        return asked.split(asked.query.with_mean(correct_mean, source).moments(source, progressbar))
+
+    def sample_effects(
+        self,
+        idata: Idata = None,
+        *,
+        draws: int | None = None,
+        random_seed: Seed = None,
+        correct_mean: bool = False,
+        progressbar: bool = True,
+    ) -> xr.Dataset:
+        """Joint draws of all the `effects`, one variable each, with arguments as for `sample`."""
+        source, asked = Draws(idata), Effects(self._observations)
+        query = asked.query.with_mean(correct_mean, source)
+        return asked.gather(query.paths(source, draws, random_seed, progressbar))
 
     def conditional(
         self,
@@ -363,8 +401,17 @@ class Posterior:
         Other fields get maps of the mean and the sd. A grid of three axes shows its middle slice
         along the last. `positions` places a graph's nodes, as (nodes, 2) or a dict by label. The
         other arguments are those of `predict`.
+
+        A sum of effects gets a panel for each, or for `component`: intervals for coefficients and
+        groups, bands for curves, and maps of the mean for fields. These are with `correct_mean`.
         """
         request = Request(at, states, component, inputs, unit, None, doses, covariates, average)
+        plain = at is None and pred_noise is False and isinstance(offset, int) and not offset
+        if isinstance(self._model, Additive) and plain:
+            self._model.check(request)
+            found = self.effects(idata, correct_mean=True, progressbar=progressbar)
+            terms = [self._model.terms[i] for i in self._model.pick(component)]
+            return plot_effects([(x.name, found[x.name], x.domain) for x in terms], positions, ax)
         figure = figures.compose(
             self._name, self._observations, request, pred_noise, offset, Draws(idata), progressbar
         )

@@ -15,11 +15,15 @@ from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.doses import Doses
 from pmde._inputs.draws import Draws
 from pmde._inputs.operands import Operand
+from pmde._inputs.tables import Columns, column_names
 from pmde._inputs.types import Data, Dims, Idata, Likelihoods, Matrix, Seed
 from pmde._inputs.variables import add_variable, check_name, check_new_variable
 from pmde._inputs.varying import Coefficient, read_coefficient
+from pmde._model.additive.part import effect_name
+from pmde._model.additive.product import products
+from pmde._model.additive.weights import Weight, weighted
 from pmde._model.covariance import Covariance
-from pmde._model.forms import form_of
+from pmde._model.forms import PLACED, form_of
 from pmde._model.model import Call, Component, Given, Request
 from pmde._observations.observations import Observations
 from pmde._observations.reading import check_errors, no_observations, read_observations
@@ -47,7 +51,7 @@ class Process[C: Component](Operand):
     dates. For a field it is coordinates on a grid, with columns matched by name or else by order;
     labels of a graph's nodes; a sparse matrix of linear functionals; or None for the whole domain.
     Only processes in time take `chol`, `inputs`, `doses`, `covariates`, `average`, `states` and
-    units.
+    units. For a sum of effects, X is a table; see `at`.
     """
 
     def __init__(self, terms: tuple[C, ...]) -> None:
@@ -65,12 +69,57 @@ class Process[C: Component](Operand):
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(repr(self)[1:-1])}</pre>'
 
-    def __mul__(self, factor: Coefficient) -> "Process[C]":
+    def __mul__(self, factor: "Coefficient | Process") -> "Process":
+        if isinstance(factor, Process):
+            return _sum_of(products(self._terms, factor._terms))
         value, product = read_coefficient("The factor of the process", factor), copy(self)
         product._terms = tuple(term.scaled(value) for term in self._terms)
         return product
 
     __rmul__ = __mul__
+
+    def at(
+        self,
+        columns: Columns,
+        *,
+        by: Columns | None = None,
+        weight: Weight | None = None,
+        centered: bool = False,
+        name: str | None = None,
+    ) -> "Process":
+        """The process as an *effect*, which reads the columns of a table.
+
+        Effects add to one another, to `Regression` and to `Groups`, and all are integrated out
+        together. Their X and `at` are tables. ``a * b`` has the product of their covariances, once
+        each is projected off its flat directions.
+
+        Parameters
+        ----------
+        columns
+            The column of times, or of any covariate; a graph's labels; or a grid's coordinates.
+        by
+            A column, or several, with an independent copy for each label. In time these are the
+            units, so a coefficient may have one value for each.
+        weight
+            Multiplies the effect: a column, a scalar or a `Varying`; or where `y` has several
+            outputs, a list with one of these for each.
+        centered
+            Make the sum over the nodes, or over the distinct times that have a reading, that of
+            `mean`. A proper effect is conditioned on that; any other loses its flat constant.
+        name
+            The default is the process's, or else the columns joined by ``_``.
+        """
+        if self._form not in PLACED:
+            raise TypeError("at makes an effect of a process, and this is an effect already.")
+        names = column_names("columns", columns)
+        effect = PLACED[self._form](
+            name=effect_name(name, self.name or names),
+            terms=self._terms,
+            columns=names,
+            by=column_names("by", by),
+            centered=bool(centered),
+        )
+        return Process((weighted(effect, weight),))
 
     def __add__(self, other: object) -> "Process[C]":
         if not isinstance(other, Process):
@@ -78,9 +127,7 @@ class Process[C: Component](Operand):
                 f"Only processes add to a process, not a {type(other).__name__}. For a constant "
                 "use mean=, and for a term that varies by row use offset=."
             )
-        total = Process(self._terms + other._terms)
-        total._form.check_sum(total._terms)
-        return total
+        return _sum_of(self._terms + other._terms)
 
     def __radd__(self, other: object) -> "Process[C]":
         return self if isinstance(other, int) and other == 0 else self + other  # for sum()
@@ -337,3 +384,9 @@ class Process[C: Component](Operand):
         """RᵀR, for the R of `regularizer`."""
         R = sparse.block_diag([R for R, _ in self._form.regularizers(self._terms, Call(X), False)])
         return sparse.csr_array(R.T @ R)
+
+
+def _sum_of[C: Component](terms: tuple[C, ...]) -> Process[C]:
+    total = Process(terms)
+    total._form.check_sum(terms)
+    return total

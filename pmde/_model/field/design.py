@@ -34,6 +34,12 @@ class Design:
     positions: np.ndarray | None = None  # where each row was, if they have been reordered
 
     @classmethod
+    def of(cls, matrix: sparse.csr_array, functionals: bool = False) -> "Design":
+        """Rows that have no labels."""
+        rows = RowAxis(matrix.shape[0])
+        return cls(matrix, ("point",), matrix.shape[:1], {}, rows, functionals=functionals)
+
+    @classmethod
     def read(cls, name: str, X: Matrix | None, domain: Domain) -> "Design":
         """Read X; None is the whole domain."""
         if X is None:
@@ -48,8 +54,7 @@ class Design:
                     f"{name} has {matrix.shape[1]} columns for {domain.size} nodes. Give one for "
                     "each."
                 )
-            rows = RowAxis(matrix.shape[0])
-            return cls(matrix, ("point",), matrix.shape[:1], {}, rows, functionals=True)
+            return cls.of(matrix, functionals=True)
         matrix, coords = domain._locate(name, X)
         dim, (first, *others) = domain._point_dim, coords.values()
         rows = row_axis(name, X, len(first), None if others else pd.Index(first))

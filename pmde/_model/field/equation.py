@@ -300,12 +300,14 @@ class DomainEquation:
         entries, u = self.rows(bind, with_noise=False)
         s, b = self.pinned(entries, u)
         report = least_squares(self.plan, s, b[None], t=s).report
-        logdet = report[LOGDET]
-        if self.d:
-            pivots = splu(sparse.csc_array(self.basis[self.pins])).U.diagonal()
-            pinned = np.log(np.abs(pivots)).sum()
-            logdet = logdet - 2 * (self.d * module(s).log(pin_weight(entries)) + pinned)
-        return logdet, report[SQUARES], report[LOSS]
+        return report[LOGDET] - self.pin_constant(entries), report[SQUARES], report[LOSS]
+
+    def pin_constant(self, entries: Tensor) -> Tensor:
+        """What the pins add to log pdet RᵀR."""
+        if not self.d:
+            return np.zeros(())
+        pivots = splu(sparse.csc_array(self.basis[self.pins])).U.diagonal()
+        return 2 * (self.d * module(entries).log(pin_weight(entries)) + np.log(abs(pivots)).sum())
 
     def constant(self, bind: Bind) -> tuple[Tensor, Tensor]:
         """log pdet RᵀR + min ‖Rf − u‖², or −inf if that fails, and its rounding error."""

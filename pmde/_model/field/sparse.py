@@ -28,6 +28,7 @@ from pmde._solvers.sparse.least_squares import LOGDET, LOSS, SQUARES, Solution
 
 WIDE = 64  # a functional of more nodes than this is a dense row
 NOTICEABLE = 1e-4  # a rounding error in the log density that is worth a warning
+_COARSEN = "Coarsen the domain, lower the order or the range, or use the intrinsic operator."
 
 
 class Stacked(NamedTuple):
@@ -48,14 +49,13 @@ def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
     return sparse.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ matrix
 
 
-def check_loss(loss: float) -> None:
+def check_loss(loss: float, whose: str = "The field's", remedy: str = _COARSEN) -> None:
     """Refuse a failed solve, and warn of an inaccurate one."""
-    remedy = "Coarsen the domain, lower the order or the range, or use the intrinsic operator."
     if not loss < 1:
-        raise ValueError(f"The field's precision is singular to working precision. {remedy}")
+        raise ValueError(f"{whose} precision is singular to working precision. {remedy}")
     if loss > NOTICEABLE:
         warnings.warn(
-            f"The field's precision is ill-conditioned: results may be off by {loss:.0e}. {remedy}",
+            f"{whose} precision is ill-conditioned: results may be off by {loss:.0e}. {remedy}",
             RuntimeWarning,
             stacklevel=2,
         )

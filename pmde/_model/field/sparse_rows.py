@@ -29,7 +29,7 @@ from pmde._model.field.nodes import add_values
 from pmde._model.field.presence import Presence
 from pmde._model.field.sparse import SparseSolver, unit_rows
 from pmde._model.field.weighted import WeightedSolver
-from pmde._model.model import Call, Figure, Given, Latent, Model, Part, Request
+from pmde._model.model import Call, Figure, Given, Latent, Model, Part, Request, in_use
 from pmde._ops.arrays import apply, join, static_shape
 from pmde._ops.custom import GMRFRV
 from pmde._plots.maps import plot_line, plot_map
@@ -43,13 +43,11 @@ _IN_TIME = ("chol", "states", "inputs", "unit", "unit_dim", "doses", "covariates
 
 
 def _refuse_time_arguments(arguments: Call | Request) -> None:
-    for name in (*_IN_TIME, "average"):
-        x = getattr(arguments, name, None)
-        if x is not None and x is not False and (name != "average" or np.any(x)):
-            raise ValueError(
-                f"{name} belongs to processes in time, and this is a Field. Leave it out; for "
-                "independent replicates, call observe once for each."
-            )
+    if name := in_use(arguments, (*_IN_TIME, "average")):
+        raise ValueError(
+            f"{name} belongs to processes in time, and this is a Field. Leave it out; for "
+            "independent replicates, give by= to at."
+        )
 
 
 def _frame(design: Design, like: tuple[Axis, ...]) -> Frame:

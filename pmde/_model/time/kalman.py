@@ -89,7 +89,7 @@ class _Chain(Factor):
 
 
 @dataclass(frozen=True, eq=False)
-class _Smoother(_Chain):
+class Smoother(_Chain):
     """Readings with Gaussian errors."""
 
     data: Data
@@ -131,11 +131,18 @@ class _Smoother(_Chain):
     def states(self, targets: Extension | None, z: tuple[Tensor, Tensor]) -> Tensor:
         return self._smooth(targets, z).paths
 
-    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
-        density = self._likelihood(True)
-        if density.status[0] != OK:
+    def _checked(self, density: Density) -> Density:
+        if module(density.status) is np and density.status[0] != OK:
             self._smooth(None)  # which knows the unit and the row
             self.problem.check_status(density.status[0], 0)
+        return density
+
+    def score(self) -> Tensor:
+        """The first result of `leave_one_out`, for variables too."""
+        return -self.problem.shown(self._checked(self._likelihood(False)).gy)
+
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        density = self._checked(self._likelihood(True))
         return -self.problem.shown(density.gy), self.problem.shown(density.precision)
 
     def one_step(self) -> tuple[np.ndarray, np.ndarray]:
@@ -242,7 +249,7 @@ class KalmanSolver(Solver):
             if (self.present & ~(sigma >= 0)).any():
                 raise ValueError("sigma is negative or NaN. Check the priors and idata.")
         data = Data(y - offset if level is None else y - offset - level, sigma)
-        return _Smoother(problem, layout, level, data, self.by_row, y)
+        return Smoother(problem, layout, level, data, self.by_row, y)
 
     def integrate(self, parameters: Parameters, readings: PseudoReadings, whole: bool) -> Integral:
         factor = self._information(parameters, readings)

@@ -116,11 +116,15 @@ class Problem:
             total = pt.where(report[0] <= OK, total, failed)
         return total
 
-    def check_start(self, name: str, rows: Rows, lengths: np.ndarray | None = None) -> None:
-        """Refuse `rows` that come before a `Start`, or whose windows of `lengths` do."""
+    def earliest(self) -> np.ndarray:
+        """For each unit, the time before which a `Start` leaves the process undefined."""
         plan, given = self.plan, np.flatnonzero([term.has_start for term in self.plan.terms])
         starts = np.where(np.isnan(plan.origins), plan.starts[:, None], plan.origins)
-        limits = starts[:, given].max(axis=1, initial=-np.inf)[rows.codes]
+        return starts[:, given].max(axis=1, initial=-np.inf)
+
+    def check_start(self, name: str, rows: Rows, lengths: np.ndarray | None = None) -> None:
+        """Refuse `rows` that come before a `Start`, or whose windows of `lengths` do."""
+        limits = self.earliest()[rows.codes]
         early = rows.times < limits
         if lengths is not None and not early.any():
             name, longest = f"The window of {name}", lengths.max(axis=1)

@@ -16,7 +16,7 @@ from pmde._inputs.frames import Frame
 from pmde._inputs.limits import check_closed_form, check_kernel_size
 from pmde._inputs.types import Dims, Matrix, Tensor
 from pmde._inputs.variables import check_new_variable
-from pmde._model.contract import Parameters, Readings, Solver, Targets
+from pmde._model.contract import Parameters, Readings, Targets
 from pmde._model.model import Call, Figure, Given, Latent, Model, Part, Request
 from pmde._model.time.binding import bind_plain, bind_rows, check_agreement, present
 from pmde._model.time.closed_form import flat_directions, unit_part
@@ -95,7 +95,7 @@ class Recursion(Model[StateEquation]):
         check = CheckAndRaise(ValueError, _MOVED)
         return check(pt.as_tensor(x), pt.eq(check(now, pt.eq(now.size, len(then))), then).all())
 
-    def solver(self, readings: Readings, pseudo: bool, live: bool) -> Solver:
+    def solver(self, readings: Readings, pseudo: bool, live: bool) -> KalmanSolver:
         problem, seen = self.problem, ~np.isnan(readings.y)
         counts = np.bincount(self.codes, seen.sum(axis=1))[self.codes]
         if counts.min() < problem.system.shape.d:

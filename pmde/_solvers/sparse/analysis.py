@@ -20,7 +20,7 @@ __all__ = ["Plan", "Size", "analyse"]
 LINK, NODE = 48, 150
 
 
-class _Budget(NamedTuple):
+class Budget(NamedTuple):
     """The bytes that a problem may use, and those that are spoken for."""
 
     limit: float
@@ -30,7 +30,7 @@ class _Budget(NamedTuple):
     def allows(self, size: float) -> bool:
         return self.used + size <= self.limit
 
-    def spend(self, size: float, *, exact: bool = False) -> "_Budget":
+    def spend(self, size: float, *, exact: bool = False) -> "Budget":
         if not self.allows(size):
             raise MemoryError(
                 f"The factor would take {'' if exact else 'at least '}"
@@ -53,7 +53,7 @@ def _pair_bytes(S: sparse.csr_array) -> float:
     return 4 * (lengths * (lengths + 1.0)).sum()
 
 
-def _graph(S: sparse.csr_array, budget: _Budget) -> sparse.csr_array:
+def graph_of(S: sparse.csr_array, budget: Budget) -> sparse.csr_array:
     """The pattern of SᵀS, without its diagonal."""
     n, T, lengths = S.shape[1], S.T.tocsr(), np.diff(S.indptr).astype(float)
     if not budget.allows(LINK * (lengths @ lengths) + NODE * n):  # rows overlap, so count
@@ -79,14 +79,14 @@ def _renumber(graph: sparse.csr_array, position: np.ndarray) -> tuple[np.ndarray
     return graph.indptr, position[graph.indices]
 
 
-def _eliminate(graph: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """Each unknown's position, and the table of supernodes."""
-    size, position = Size(graph.shape[0], 0), fill_reducing(graph)
+def eliminate(graph: sparse.csr_array, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each unknown's position in an order that is as good, and the table of supernodes."""
+    size = Size(graph.shape[0], 0)
     position = symbolic.postorder(size, *_renumber(graph, position))[position]
     return position, symbolic.supernodes(size, *_renumber(graph, position))
 
 
-def _factor_bytes(table: np.ndarray) -> float:
+def factor_bytes(table: np.ndarray) -> float:
     """The panels, their rows in two numberings, and the table."""
     return 8.0 * (table[-1, PANEL] + 2 * table[-1, ROWS] + table.size)
 
@@ -105,7 +105,7 @@ def _neighbourhood(
     return S[np.unique(T[nodes].indices)][:, nodes]
 
 
-def _check_fill(S: sparse.csr_array, budget: _Budget) -> None:
+def _check_fill(S: sparse.csr_array, budget: Budget) -> None:
     """Refuse a factor that is far too large, without the minutes that ordering it would take.
 
     The factor's entries for each unknown grow with the domain. So the whole is too large if it
@@ -116,15 +116,16 @@ def _check_fill(S: sparse.csr_array, budget: _Budget) -> None:
         least = np.inf
         for node in np.linspace(0, n - 1, 7).astype(int)[1:-1]:
             part = _neighbourhood(S, T, node, count)
-            table = _eliminate(_graph(part, budget))[1]
-            least = min(least, _factor_bytes(table) * n / part.shape[1])
+            graph = graph_of(part, budget)
+            table = eliminate(graph, fill_reducing(graph))[1]
+            least = min(least, factor_bytes(table) * n / part.shape[1])
             if budget.allows(least):
                 break
         budget.spend(least)
 
 
 def _banded(
-    S: sparse.csr_array, graph: sparse.csr_array, widest: int, budget: _Budget
+    S: sparse.csr_array, graph: sparse.csr_array, widest: int, budget: Budget
 ) -> tuple[Size, Plan] | None:
     """The plan for banded QR, if some order has a bandwidth of at most `widest`."""
     if np.diff(graph.indptr).max() >= 2 * widest:
@@ -143,11 +144,14 @@ def _banded(
     return Size(n, band), plan
 
 
-def _supernodal(S: sparse.csr_array, graph: sparse.csr_array, budget: _Budget) -> tuple[Size, Plan]:
-    position, table = _eliminate(graph)
+def supernodal(
+    S: sparse.csr_array, graph: sparse.csr_array, position: np.ndarray, budget: Budget
+) -> tuple[Size, Plan]:
+    """The plan for eliminating the unknowns in the order `position`."""
+    position, table = eliminate(graph, position)
     widths, heights = np.diff(table[:, FIRST]), np.diff(table[:, ROWS])
     work = table[-1, STACK] + (widths * (heights - widths)).max()
-    budget.spend(_pair_bytes(S) + _factor_bytes(table) + 8.0 * work, exact=True)
+    budget.spend(_pair_bytes(S) + factor_bytes(table) + 8.0 * work, exact=True)
     _check_blas(int(heights.max()) ** 2)
     size, columns = Size(S.shape[1], 0), position[S.indices]
     structure = symbolic.structure(size, *_renumber(graph, position), table, S.indptr, columns)
@@ -162,13 +166,13 @@ def _analyse(
     longest = np.diff(starts).max(initial=0)
     remedy = f"split the hub that ties {longest} nodes together, " if longest > 1000 else ""
     # The pattern in two numberings, the entries of S, T and T·Z, and one problem's vectors.
-    budget = _Budget(limit, 0, remedy).spend(8.0 * (5 * len(columns) + 5 * len(starts) + 4 * n))
+    budget = Budget(limit, 0, remedy).spend(8.0 * (5 * len(columns) + 5 * len(starts) + 4 * n))
     _check_blas(n)
     S = sparse.csr_array((np.ones(len(columns), bool), columns, starts), (len(starts) - 1, n))
     if n >= 100_000 and widest < n and widest < _extents(S, np.arange(n))[1]:
         _check_fill(S, budget)
-    graph = _graph(S, budget)
-    return _banded(S, graph, widest, budget) or _supernodal(S, graph, budget)
+    graph = graph_of(S, budget)
+    return _banded(S, graph, widest, budget) or supernodal(S, graph, fill_reducing(graph), budget)
 
 
 def analyse(pattern: sparse.csr_array, widest: int, limit: float) -> tuple[Size, Plan]:

@@ -16,13 +16,14 @@ from pmde._solvers.sparse.symbolic import FIRST, PANEL, PARENT, ROWS, STACK, Pla
 
 
 @inline
-def _sizes(table: Annotated[Ints, "supernodes + 1, 5"], s: int) -> tuple[int, int, int]:
+def sizes(table: Annotated[Ints, "supernodes + 1, 5"], s: int) -> tuple[int, int, int]:
+    """A supernode's w, h and r."""
     w, h = table[s + 1, FIRST] - table[s, FIRST], table[s + 1, ROWS] - table[s, ROWS]
     return w, h, h - w
 
 
 @inner
-def _exchange(
+def exchange(
     plan: Plan,
     s: int,
     L: Annotated[Floats, "panels"],
@@ -31,7 +32,7 @@ def _exchange(
 ) -> None:
     """Add the square of supernode `s` to its parent's front, or else copy it from there."""
     table, parent = plan.table, plan.table[s, PARENT]
-    (w, _, r), (pw, ph, pr) = _sizes(table, s), _sizes(table, parent)
+    (w, _, r), (pw, ph, pr) = sizes(table, s), sizes(table, parent)
     places = plan.relative[table[s, ROWS] + w : table[s + 1, ROWS]]
     for j in range(r):
         own, target = stack[table[s, STACK] + j * r :], places[j]
@@ -49,6 +50,23 @@ def _exchange(
                 own[i] = theirs[np.uint64(places[i] - shift)]
 
 
+@inner
+def assemble(
+    plan: Plan,
+    s: Annotated[Floats, "entries"],
+    weights: Annotated[Floats, "m"],
+    L: Annotated[Floats, "panels"],
+) -> None:
+    """Add SᵀWS to the panels."""
+    pair = 0
+    for row in range(len(plan.starts) - 1):
+        for a in range(plan.starts[row], plan.starts[row + 1]):
+            entry = weights[row] * s[a]
+            for b in range(plan.starts[row], a + 1):
+                L[plan.pairs[pair]] += entry * s[b]
+                pair += 1
+
+
 @allocating
 def factorise(
     plan: Plan,
@@ -58,16 +76,11 @@ def factorise(
     stack: Annotated[Floats, "squares"],
 ) -> float:
     """Write the factor to `L`, which starts as zeros. Returns log det SᵀWS, or NaN on failure."""
-    table, pair = plan.table, 0
-    for row in range(len(plan.starts) - 1):
-        for a in range(plan.starts[row], plan.starts[row + 1]):
-            entry = weights[row] * s[a]
-            for b in range(plan.starts[row], a + 1):
-                L[plan.pairs[pair]] += entry * s[b]
-                pair += 1
+    table = plan.table
+    assemble(plan, s, weights, L)
     logs, begun = 0.0, np.zeros(len(table), np.bool_)
     for node in range(len(table) - 1):
-        w, h, r = _sizes(table, node)
+        w, h, r = sizes(table, node)
         panel, parent = L[table[node, PANEL] :], table[node, PARENT]
         if interrupted(node, w * h * h) or blas.potrf((w, panel, h)) != 0:
             return np.nan
@@ -80,7 +93,7 @@ def factorise(
             if not begun[parent]:
                 begun[parent] = True
                 stack[table[parent, STACK] : table[node, STACK]] = 0.0
-            _exchange(plan, node, L, stack, True)
+            exchange(plan, node, L, stack, True)
     return logs
 
 
@@ -91,11 +104,11 @@ def substitute(
     """Overwrite each row of X with L⁻¹, or else L⁻ᵀ, times it."""
     table, c, tallest = plan.table, len(X), 0
     for node in range(len(table) - 1):
-        tallest = max(tallest, _sizes(table, node)[1])
+        tallest = max(tallest, sizes(table, node)[1])
     work = np.empty(tallest * c)  # c × h, column-major
     for turn in range(len(table) - 1 if c else 0):
         node = turn if forward else len(table) - 2 - turn
-        w, h, r = _sizes(table, node)
+        w, h, r = sizes(table, node)
         if interrupted(turn, c * w * h):
             X[:] = np.nan
             return
@@ -119,17 +132,17 @@ def invert(plan: Plan, L: Annotated[Floats, "panels"], stack: Annotated[Floats, 
     """Overwrite the factor with the same entries of Z = (SᵀWS)⁻¹, by Takahashi's recursion."""
     table, largest = plan.table, 0
     for node in range(len(table) - 1):
-        w, _, r = _sizes(table, node)
+        w, _, r = sizes(table, node)
         largest = max(largest, w * r)
     Y = np.empty(largest)
     for node in range(len(table) - 2, -1, -1):
-        w, h, r = _sizes(table, node)
+        w, h, r = sizes(table, node)
         if interrupted(node, w * h * h):
             L[:] = np.nan
             return
         panel = L[table[node, PANEL] :]
         if r > 0:
-            _exchange(plan, node, L, stack, False)
+            exchange(plan, node, L, stack, False)
             for j in range(w):
                 for i in range(r):
                     Y[j * r + i] = panel[j * h + w + i]

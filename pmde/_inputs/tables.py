@@ -1,0 +1,126 @@
+"""Tables with named columns."""
+
+from collections.abc import Hashable, Sequence
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmde._inputs.arrays import as_pandas, is_symbolic, list_rows, read_column, to_floats
+from pmde._inputs.axes import preview
+from pmde._inputs.types import Data
+
+#: The name of a column, or of several.
+type Columns = Hashable | Sequence[Hashable]
+
+
+def _values(column: nw.Series) -> Data:
+    """A column of another library's table. Its own `to_pandas` may need pyarrow."""
+    if isinstance(column.dtype, nw.Enum):
+        return pd.Categorical(column.to_list(), column.dtype.categories)
+    return column.to_list() if getattr(column.dtype, "time_zone", None) else column.to_numpy()
+
+
+def read_columns(name: str, raw: Data) -> pd.DataFrame:
+    """A private copy of a table with named columns."""
+    if isinstance(raw, dict) and any(map(is_symbolic, raw.values())):
+        raise TypeError(f"{name} holds a variable, but must be data. Pass numbers.")
+    table = raw.to_frame() if isinstance(raw, pd.Series) else raw
+    if isinstance(table, xr.Dataset):
+        table = table.to_dataframe()
+    if not isinstance(table, pd.DataFrame):
+        other: object = nw.from_native(table, pass_through=True)
+        other = other.collect() if isinstance(other, nw.LazyFrame) else other
+        if isinstance(other, nw.DataFrame):
+            return pd.DataFrame({x.name: _values(x) for x in other.iter_columns()})
+    table = as_pandas(table)
+    if isinstance(table, pd.Series):  # one number for each name
+        return pd.DataFrame({key: [x] for key, x in table.items()})
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(
+            f"{name} is a {type(raw).__name__}, which has no named columns. Pass a DataFrame, or a "
+            "dict from names to columns."
+        )
+    return table.copy()
+
+
+def column_names(argument: str, raw: Columns | None) -> tuple[Hashable, ...]:
+    """Read the name of a column, or a list of them."""
+    names = (
+        () if raw is None else tuple(raw) if isinstance(raw, list | tuple | pd.Index) else (raw,)
+    )
+    if not all(isinstance(x, str | int) for x in names) or len(set(names)) < len(names):
+        raise TypeError(
+            f"{argument} must name a column, or several different ones, but is a "
+            f"{type(raw).__name__}. Give the name, such as 'year'; the table goes to observe."
+        )
+    return names
+
+
+class Table:
+    """The argument `name`, whose columns effects read. Named levels of its index count too."""
+
+    def __init__(self, name: str, raw: Data | None) -> None:
+        if raw is None:
+            raise ValueError(
+                f"{name} is missing. Effects read their columns from it: pass a table."
+            )
+        self.name, self.frame = name, read_columns(name, raw)
+        if not len(self.frame):
+            raise ValueError(f"{name} has no rows. Check the filter or query that produced it.")
+        for level in (index := self.frame.index).names:
+            if level is not None and level not in self.frame.columns:
+                self.frame[level] = index.get_level_values(level)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """Some of the rows."""
+        return Table(self.name, self.frame.iloc[rows])
+
+    def title(self, columns: Sequence[Hashable]) -> str:
+        """Some columns, as messages name them."""
+        return f"{self.name}[{columns[0] if len(columns) == 1 else list(columns)!r}]"
+
+    def column(self, name: Hashable) -> pd.Index:
+        """A column with no missing value."""
+        if (count := list(self.frame.columns).count(name)) > 1:
+            raise ValueError(f"{self.name} has {count} columns named {name!r}. Keep one.")
+        if not count:
+            raise ValueError(
+                f"{self.name} has no column {name!r}, which an effect reads; it has "
+                f"{preview(self.frame.columns)}. Add the column, or correct its name."
+            )
+        return read_column(self.title([name]), self.frame[name]).infer_objects()
+
+    def numbers(self, name: Hashable) -> np.ndarray:
+        """A column as floats."""
+        return to_floats(self.title([name]), self.column(name))
+
+    def labels(self, names: Sequence[Hashable]) -> pd.Index:
+        """One label for each row: a tuple if there are several columns."""
+        columns = list(map(self.column, names))
+        return columns[0] if len(names) == 1 else pd.MultiIndex.from_arrays(columns).to_flat_index()
+
+
+def factorise(labels: pd.Index) -> tuple[np.ndarray, pd.Index]:
+    """Each label's code, and the distinct ones: sorted, or in the order of their categories."""
+    codes, distinct = labels.factorize(sort=True)
+    return codes, pd.Index(distinct.tolist(), tupleize_cols=False)
+
+
+def extend(title: str, known: pd.Index, labels: pd.Index) -> tuple[np.ndarray, pd.Index]:
+    """Each label's code, and the `known` labels followed by any new ones."""
+    codes, distinct = factorise(labels)
+    is_new = known.get_indexer(distinct) < 0
+    texts = {str(x): x for x in known} if is_new.any() else {}
+    for code, label in enumerate(distinct.tolist()):
+        if is_new[code] and str(label) in texts:
+            raise ValueError(
+                f"{title} has {label!r} in {list_rows(codes == code)}, where the fit has "
+                f"{texts[str(label)]!r}. Give the column the type that it had there."
+            )
+    known = pd.Index([*known, *distinct[is_new]], tupleize_cols=False)
+    return known.get_indexer(distinct)[codes], known

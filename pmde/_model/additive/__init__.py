@@ -1,0 +1,1 @@
+"""Sums of effects that read the columns of a table."""

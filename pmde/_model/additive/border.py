@@ -1,0 +1,261 @@
+"""Effects on one time axis as one recursion, with any regressions as a small dense *border*.
+
+The readings' covariance Σ under the recursion is reached through its filter alone. With the
+regressions' columns X, their coefficients have the precision XᵀΣ⁻¹X plus that of their prior.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import vectorize_graph
+
+from pmde._model.additive.network import Network
+from pmde._model.additive.saddle import SaddleFactor, SaddleSolver
+from pmde._model.additive.targets import EffectRows
+from pmde._model.contract import (
+    Factor,
+    Parameters,
+    Paths,
+    PseudoReadings,
+    Readings,
+    Solver,
+    Targets,
+)
+from pmde._model.time.kalman import KalmanSolver, Smoother
+from pmde._model.time.targets import Extension
+from pmde._ops.arrays import Normals, Tensor, join, module
+from pmde._ops.stop_gradient import stop_gradient
+
+
+class Border(NamedTuple):
+    """The regressions add X·root·u, for sources u that are flat or else standard normal."""
+
+    X: np.ndarray  # (rows, columns)
+    is_flat: np.ndarray  # for each source
+    constant: float  # as that of a `Network`
+    has_mean: bool  # whether the recursion has one
+
+
+@dataclass(frozen=True, eq=False)
+class Pieces:
+    """The route to runs of values. Each is some blocks at the rows of `rows`, plus some of X."""
+
+    rows: Extension | None
+    blocks: list[list[int]]
+    X: list[np.ndarray]
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        """`Route.parameters`."""
+        return [] if self.rows is None else self.rows.parameters
+
+    def at(self, parameters: Sequence[Tensor]) -> Self:
+        """`Route.at`."""
+        return self if self.rows is None else replace(self, rows=self.rows.at(parameters))
+
+    @property
+    def size(self) -> int:
+        """`Route.size`."""
+        return sum(map(len, self.X))
+
+    def each(self, answer: Callable[[Extension], Tensor], *width: int) -> Tensor:
+        """The recursion's `answer`, of shape (rows, 1, *width), for each run."""
+        parts = [
+            answer(replace(self.rows, blocks=blocks))[:, 0]
+            if self.rows is not None and blocks
+            else np.zeros((len(X), *width))
+            for blocks, X in zip(self.blocks, self.X, strict=True)
+        ]
+        return join(parts, 0)
+
+
+class BorderedSolver(Solver):
+    """Its parameters end with the border's root and then those of the recursion."""
+
+    def __init__(self, inner: KalmanSolver, count: int, border: Border, readings: Readings) -> None:
+        self.inner, self.count, self.border, self.present = inner, count, border, inner.present
+        self.readings = readings
+        #: Columns go through the filter on this scale, beside which a mean costs no digits.
+        self.size = float(np.abs(readings.y[self.present]).max(initial=0)) or 1.0
+        self._saddle: SaddleSolver | None = None
+
+    def saddle(self, network: Network) -> SaddleSolver:
+        """The solver for what the filter cannot reach, such as centred effects and new units."""
+        if self._saddle is None:
+            self._saddle = SaddleSolver(network, self.readings, False)
+        return self._saddle
+
+    def factorise(self, parameters: Parameters, readings: Readings | PseudoReadings) -> Factor:
+        root, *own = parameters[-1 - self.count :]
+        return BorderedFactor(self, root, own, cast(Readings, readings))
+
+    def simulate(self, parameters: Parameters, factor: Factor | None, normals: Normals) -> Tensor:
+        (root, *own), border, inner = parameters[-1 - self.count :], self.border, None
+        u = normals(len(border.is_flat))
+        if isinstance(factor, BorderedFactor):
+            drawn = factor.sources(normals(len(border.is_flat)))
+            u, inner = pt.where(border.is_flat, drawn, u), factor.given(drawn)
+        f = self.inner.simulate(own, inner if self.inner.problem.system.shape.d else None, normals)
+        return f + pt.dot(border.X, root @ u)[:, None]
+
+    def normals(self, targets: Targets) -> int:
+        route = cast(EffectRows, targets).route
+        if not isinstance(route, Pieces):
+            return self.saddle(cast(Network, route)).normals(targets)
+        return len(self.border.is_flat) + (0 if route.rows is None else route.rows.normals)
+
+    def guard(self, y: Tensor) -> Tensor:
+        return pt.specify_shape(y, self.present.shape)
+
+
+def _each_row(function: Callable[[Tensor], Tensor], rows: Tensor, symbolic: bool) -> Tensor:
+    """A function of a vector for each of `rows`, in a graph that does not grow with them."""
+    if not symbolic:
+        return np.array(list(map(function, rows)))
+    row = pt.vector(dtype="float64", shape=(pt.as_tensor(rows).type.shape[1],))
+    return vectorize_graph(function(row), {row: pt.as_tensor(rows)})
+
+
+@dataclass(frozen=True, eq=False)
+class BorderedFactor(Factor):
+    """The sources' posterior comes first; given them, the recursion answers."""
+
+    solver: BorderedSolver
+    root: Tensor
+    own: Parameters
+    readings: Readings
+
+    @property
+    def _is_symbolic(self) -> bool:
+        return module(self.root, *self.own, *self.readings) is pt
+
+    def _reading(self, values: Tensor) -> Smoother:
+        """The recursion given `values` wherever y has a reading."""
+        y, _, sigma = self.readings
+        readings = Readings(values[:, None] + 0 * y, np.zeros((1, 1)), sigma)
+        return cast(Smoother, self.solver.inner.factorise(self.own, readings))
+
+    def given(self, u: Tensor) -> Smoother:
+        """The recursion given the readings and the sources."""
+        y, offset, sigma = self.readings
+        fitted = module(self.root, u).dot(self.solver.border.X, self.root @ u)[:, None]
+        return cast(
+            Smoother, self.solver.inner.factorise(self.own, Readings(y, offset + fitted, sigma))
+        )
+
+    def _linear(self, answer: Callable[[Smoother], Tensor]) -> Tensor:
+        """How an `answer` that is affine in the readings changes with each column of X."""
+        size, X = self.solver.size, self.solver.border.X
+        columns = size * X.T
+        if self.solver.border.has_mean:
+            columns = np.vstack([columns, np.zeros(len(X))])
+        found = _each_row(lambda x: answer(self._reading(x)), columns, self._is_symbolic)
+        return (found[:-1] - found[-1] if self.solver.border.has_mean else found) / size
+
+    @cached_property
+    def _scores(self) -> Tensor:
+        """XᵀΣ⁻¹."""
+        return self._linear(lambda factor: factor.score()[:, 0])
+
+    @cached_property
+    def _posterior(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The sources' mean, a triangular root of their covariance, and its log determinant."""
+        X, is_flat, *_ = self.solver.border
+        if not len(is_flat):
+            return np.zeros(0), np.zeros((0, 0)), np.zeros(())
+        score = self.given(np.zeros(len(is_flat))).score()[:, 0]
+        xp = module(score, self.root)
+        gram, pull, root = map(
+            stop_gradient, (xp.dot(self._scores, X), xp.dot(score, X), self.root)
+        )
+        precision = root.T @ (gram + gram.T) @ root / 2 + np.diag(~is_flat)
+        if xp is np:
+            try:
+                spread = np.linalg.inv(np.linalg.cholesky(precision)).T
+            except np.linalg.LinAlgError as error:
+                raise ValueError(
+                    "The readings do not tell the regression's flat coefficients from the effects "
+                    "in time. Drop a term from formula, or give the Regression a scale."
+                ) from error
+        else:
+            lower = pt.linalg.cholesky(precision)
+            spread = pt.linalg.solve_triangular(
+                lower, np.eye(len(is_flat)), lower=True, check_finite=False
+            ).T
+        return spread @ (spread.T @ (root.T @ pull)), spread, xp.log(xp.diag(spread)).sum()
+
+    def sources(self, z: Tensor) -> Tensor:
+        """A draw of them, from standard normals."""
+        mean, spread, _ = self._posterior
+        return mean + spread @ z
+
+    def _slope(self) -> Tensor:
+        """Nothing, but with the gradient of the log determinant.
+
+        That is the gradient of −½xᵀΣ⁻¹x, summed over the whitened columns x.
+        """
+        X, _, _, has_mean = self.solver.border
+        columns = pt.dot((self.root @ self._posterior[1]).T, X.T)
+        sizes = stop_gradient(abs(columns).max(axis=1) / self.solver.size)
+        sizes = pt.where(sizes > 0, sizes, 1.0)
+        columns, weights = columns / sizes[:, None], sizes**2
+        if has_mean:
+            columns, weights = join([columns, -columns], 0), join([weights, weights]) / 2
+        columns = pt.specify_shape(columns, (None, len(X)))
+        densities = _each_row(lambda x: self._reading(x).log_density(), columns, True)
+        total = weights @ (densities - self._reading(np.zeros(len(X))).log_density())
+        return total - stop_gradient(total)
+
+    def log_density(self) -> Tensor:
+        (mean, _, logdet), (_, is_flat, constant, _) = self._posterior, self.solver.border
+        prior = constant + is_flat.sum() * np.log(2 * np.pi) - (mean**2 * ~is_flat).sum()
+        total = self.given(mean).log_density() + logdet + prior / 2
+        if not (self._is_symbolic and len(is_flat)):
+            return total
+        total += self._slope()
+        return pt.where(total < np.inf, total, -np.inf)
+
+    def _elsewhere(self, targets: Targets) -> SaddleFactor | None:
+        if isinstance(route := cast(EffectRows, targets).route, Network):
+            return self.solver.saddle(route).condition(route, self.readings)
+        return None
+
+    def moments(self, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
+        if other := self._elsewhere(targets):
+            return other.moments(targets)
+        pieces, (u, spread, _) = cast(Pieces, cast(EffectRows, targets).route), self._posterior
+        given, X = self.given(u), np.vstack(pieces.X)
+        mean, variance = pieces.each(lambda rows: np.stack(given.moments(rows), -1), 2).T
+        mean = mean + X @ (self.root @ u)
+        if len(u):
+            X = X - self._linear(lambda factor: pieces.each(lambda rows: factor.moments(rows)[0])).T
+        return mean[:, None], (variance + ((X @ self.root @ spread) ** 2).sum(axis=1))[:, None]
+
+    def path(self, targets: Targets, z: Tensor) -> Tensor:
+        if other := self._elsewhere(targets):
+            return other.path(targets, z)
+        pieces, count = (
+            cast(Pieces, cast(EffectRows, targets).route),
+            len(self.solver.border.is_flat),
+        )
+        given = self.given(u := self.sources(z[:count]))
+        f = pieces.each(lambda rows: given.path(rows, z[count:]))
+        return (f + module(self.root, u).dot(np.vstack(pieces.X), self.root @ u))[:, None]
+
+    def draw(self, targets: Targets, normals: Normals, count: int) -> Paths:
+        if other := self._elsewhere(targets):
+            return other.draw(targets, normals, count)
+        paths = [self.path(targets, z) for z in normals(count, self.solver.normals(targets))]
+        return Paths(np.array(paths))
+
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        u, spread, _ = self._posterior
+        score, precision = self.given(u).leave_one_out()
+        if not len(u):
+            return score, precision
+        rest = precision - ((self._scores.T @ self.root @ spread) ** 2).sum(axis=1)[:, None]
+        return score, np.where(rest > 1e-11 * precision, rest, 0)

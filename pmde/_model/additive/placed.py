@@ -1,0 +1,50 @@
+"""A process or a field, read at the columns of a table."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import pandas as pd
+
+from pmde._inputs.tables import Table
+from pmde._inputs.values import Value
+from pmde._model.additive.part import Effect
+from pmde._model.model import Component
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Placed[C: Component](Effect):
+    """The sum of `terms`, with an independent copy for each label of `by`."""
+
+    terms: tuple[C, ...]
+    columns: tuple[Hashable, ...]
+    by: tuple[Hashable, ...]
+    centered: bool
+
+    def __repr__(self) -> str:
+        where = f"at {', '.join(map(repr, self.columns))}"
+        by = f" by {', '.join(map(repr, self.by))}" * bool(self.by)
+        return f"{' + '.join(map(repr, self.terms))}, {where}{by}{', centered' * self.centered}"
+
+    def _times(self, factor: Value) -> Self:
+        return replace(self, terms=tuple(term.scaled(factor) for term in self.terms))
+
+    @property
+    def by_column(self) -> Hashable | None:
+        """The column that the labels of the copies stand for."""
+        return self.by[0] if len(self.by) == 1 else None
+
+    def refuse_centring(self) -> ValueError:
+        """The error for flat directions that hold no constant."""
+        return ValueError(
+            f"{self.name!r} is centered, but its flat directions do not include a constant to "
+            "drop, so it does not compete with an intercept. Leave centered out."
+        )
+
+    def refuse_label(self, table: Table, labels: pd.Index, where: str, cause: str) -> ValueError:
+        """The error for new labels of `by`."""
+        return ValueError(
+            f"{table.title(self.by)} has the new label {labels.tolist()[0]!r} in {where}, but "
+            f"{self.name!r} {cause}, so a new copy has no distribution. Check its spelling, or use "
+            "a stationary process, a Start or null='zero'."
+        )

@@ -1,0 +1,119 @@
+"""Two effects with separable covariance."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from pmde._inputs.tables import Table
+from pmde._inputs.types import Tensor
+from pmde._inputs.values import Value
+from pmde._model.additive.network import Network, memory_of, multiply
+from pmde._model.additive.part import Effect, Numbers, Part, Setting, dense_rows
+from pmde._model.model import Component, Prior
+
+_BYTES = 200  # that laying a product out takes for each entry of its matrices
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Product(Effect):
+    """Each factor is projected off its flat directions."""
+
+    a: Effect
+    b: Effect
+
+    def __post_init__(self) -> None:
+        self.a.check_factor()
+        self.b.check_factor()
+
+    def __repr__(self) -> str:
+        return f"{{{self.a!r}}} × {{{self.b!r}}}"
+
+    def _times(self, factor: Value) -> Self:
+        return replace(self, a=self.a.scaled(factor))
+
+    def check_factor(self) -> None:
+        return
+
+    def bind(self, setting: Setting) -> Part:
+        a, b = (x.bind(setting._replace(projected=True)) for x in (self.a, self.b))
+        if min(a.p, b.p) > 1:
+            raise ValueError(
+                f"Both factors of {self.name!r} have several outputs. Give them to one alone."
+            )
+        return ProductPart(self.name, a, b, np.zeros(0, int), np.zeros(0, int), a.p * b.p).paired(
+            a, b
+        )
+
+
+def products(left: tuple[Component, ...], right: tuple[Component, ...]) -> tuple[Effect, ...]:
+    """Each effect of one sum times each of another."""
+    first, second = ([x for x in terms if isinstance(x, Effect)] for terms in (left, right))
+    if not (first and second):
+        raise TypeError(
+            "Only effects multiply one another. Say which columns each process reads, as in "
+            "field.at('region') * trend.at('year')."
+        )
+    return tuple(Product(name=f"{a.name}_{b.name}", a=a, b=b) for a in first for b in second)
+
+
+@dataclass(frozen=True, eq=False)
+class ProductPart(Part):
+    """Its outputs multiply the outputs `i` of a with the outputs `j` of b."""
+
+    name: str
+    a: Part
+    b: Part
+    i: np.ndarray
+    j: np.ndarray
+    p: int
+
+    def __len__(self) -> int:
+        return len(self.i) // self.p
+
+    def paired(self, a: Part, b: Part) -> Self:
+        """With factors that have the same rows."""
+        outputs = np.arange(len(a) * self.p)
+        return replace(self, a=a, b=b, i=outputs // b.p, j=outputs // a.p)
+
+    def network(self) -> Network:
+        a, b = self.a.network(), self.b.network()
+        pairs = (a.T, b.T), (a.R, b.R)
+        needed = _BYTES * sum(len(x.columns) * len(y.columns) for x, y in pairs)
+        if needed > (limit := memory_of([a, b])):
+            raise MemoryError(
+                f"The product {self.name!r} would take at least {needed / 1e9:.3g} GB, and "
+                f"max_memory is {limit / 1e9:.3g} GB. Use fewer times or nodes, or raise the "
+                "max_memory of a field in it."
+            )
+        return multiply(a, b, self.i, self.j)
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return [*self.a.parameters, *self.b.parameters]
+
+    def dense(self, numbers: Numbers) -> Prior:
+        a, b = dense_rows(self.a.dense(numbers), self.i), dense_rows(self.b.dense(numbers), self.j)
+        return a._replace(K=a.K * b.K)
+
+    def extended(self, table: Table) -> Self:
+        return self.paired(self.a.extended(table), self.b.extended(table))
+
+    def own(self) -> tuple[Self, xr.DataArray]:
+        (a, first), (b, second) = self.a.own(), self.b.own()
+        for dim in set(first.coords) & set(second.coords):
+            first, second = first.rename({dim: f"{dim}_1"}), second.rename({dim: f"{dim}_2"})
+        i, j = xr.broadcast(first, second)
+        exists = (i.values >= 0) & (j.values >= 0)
+        places = np.where(exists, (np.cumsum(exists).reshape(exists.shape) - 1) * self.p, -1)
+        own = [
+            np.append(fitted, len(part) * part.p + x.values[exists].repeat(self.p))
+            for fitted, part, x in [(self.i, self.a, i), (self.j, self.b, j)]
+        ]
+        grid = i.copy(data=places).assign_coords(second.coords)
+        return replace(self, a=a, b=b, i=own[0], j=own[1]), grid
+
+    @property
+    def continues(self) -> bool:
+        return self.a.continues and self.b.continues

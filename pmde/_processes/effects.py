@@ -1,0 +1,108 @@
+"""Effects that are no equation: regressions and groups."""
+
+from formulaic.utils.context import capture_context
+
+from pmde._inputs.formulas import Formula
+from pmde._inputs.tables import Columns, column_names
+from pmde._inputs.types import Data
+from pmde._inputs.values import Value, check_deviation, read_value
+from pmde._model.additive.coefficients import Coefficients
+from pmde._model.additive.part import Effect, effect_name
+from pmde._model.additive.weights import Weight, weighted
+from pmde._processes.process import Process
+
+
+def _read_sd(name: str, raw: Data) -> Data | Value:
+    """A private copy. A list is read once the number of coefficients is known."""
+    if isinstance(raw, list | tuple):
+        return [list(x) if isinstance(x, list | tuple) else x for x in raw]
+    if (value := read_value(name, raw)).ndim < 2:
+        check_deviation(value)
+    return value
+
+
+class Regression(Process[Effect]):
+    """A linear function of the columns of a table, whose coefficients are integrated out.
+
+    Parameters
+    ----------
+    formula
+        The right-hand side of a [formulaic](https://matthewwardrop.github.io/formulaic/) formula,
+        such as ``"1 + age + C(sex)"``. New rows keep the fit's levels, scaling and knots.
+    scale
+        The coefficients' prior standard deviation: one for all, or one for each. Without it they
+        are flat, with density 1, which gives the restricted likelihood (REML).
+    name
+        The default is ``"regression"``.
+    weight
+        As for `Process.at`.
+
+    Examples
+    --------
+    >>> from pmde import Regression
+    >>> fit = Regression("1 + x").condition({"x": [0, 1, 2]}, [1, 3, 5], sigma=0.1)
+    >>> fit.effects()["regression"]["mean"].values.round(6)
+    array([1., 2.])
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        scale: Data | None = None,
+        *,
+        name: str | None = None,
+        weight: Weight | None = None,
+    ) -> None:
+        effect = Coefficients(
+            name=effect_name(name, "regression"),
+            formula=Formula(formula, capture_context(1) or {}),
+            sd=None if scale is None else _read_sd("scale", scale),
+        )
+        super().__init__((weighted(effect, weight),))
+
+
+class Groups(Process[Effect]):
+    """Independent normal coefficients for each label, integrated out.
+
+    Parameters
+    ----------
+    columns
+        The column of labels. Several make one label, which nests them. In a prediction, a new label
+        gets a fresh draw.
+    sd
+        A standard deviation, one for each coefficient, or a factor S of their covariance SSᵀ.
+    formula
+        As for `Regression`; ``"1 + x"`` gives each label an intercept and a slope.
+    name
+        The default is the columns joined by ``_``.
+    weight
+        As for `Process.at`.
+
+    Examples
+    --------
+    >>> from pmde import Groups
+    >>> Groups("clinic", 2).kernel({"clinic": ["p", "p", "q"]})
+    array([[4., 4., 0.],
+           [4., 4., 0.],
+           [0., 0., 4.]])
+    """
+
+    def __init__(
+        self,
+        columns: Columns,
+        sd: Data,
+        formula: str = "1",
+        *,
+        name: str | None = None,
+        weight: Weight | None = None,
+    ) -> None:
+        if sd is None:
+            raise TypeError("sd is None. For flat coefficients, put C(column) into a Regression.")
+        names = column_names("columns", columns)
+        effect = Coefficients(
+            name=effect_name(name, names),
+            formula=Formula(formula, capture_context(1) or {}),
+            columns=names,
+            sd=_read_sd("sd", sd),
+        )
+        super().__init__((weighted(effect, weight),))
