@@ -144,7 +144,7 @@ def has_full_rank(matrix: sparse.csr_array) -> bool:
     if columns == 0 or rows < columns:
         return columns == 0
     if columns <= 50:
-        sizes = linalg.svdvals(matrix.toarray())
+        sizes = linalg.svdvals(matrix.toarray().T, overwrite_a=True)
         return bool(sizes[-1] > 1e-11 * sizes[0])
     # Columns that share no row are judged apart, so a graph may have any number of islands.
     gram = sparse.csr_array(matrix.T @ matrix)

@@ -54,6 +54,8 @@ class Formula:
             return pd.Series(table.numbers(name))
         if column.inferred_type.startswith("mixed") and not self._is_factor(name):
             table.numbers(name)  # for its error, which points at the text among the numbers
+        if column.dtype.kind == "O":
+            return pd.Series(column, dtype=object)
         return pd.Series(np.array(column.tolist()) if column.dtype.kind in "biuf" else column)
 
     def data(self, table: Table) -> pd.DataFrame:

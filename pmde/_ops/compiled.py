@@ -26,7 +26,7 @@ from pmde._jit.entry import flatten
 from pmde._jit.records import Record, infer_shape, name_lengths, numba_type
 
 type Variables = Sequence[Variable]
-type Shape[L] = tuple[L | None, ...]
+type Lengths[L] = tuple[L | None, ...]
 
 
 def link(compiled: Compiled, sizes: tuple[int, ...], fixed: bool = False) -> Dispatcher:
@@ -98,7 +98,7 @@ class CompiledOp[Result](Op):
         outputs = self(*arrays)
         return cast(Result, result.kind._make(outputs) if isinstance(result, Record) else outputs)
 
-    def _results[L](self, shapes: Sequence[Sequence[L | None]]) -> list[tuple[str, Shape[L]]]:
+    def _results[L](self, shapes: Sequence[Sequence[L | None]]) -> list[tuple[str, Lengths[L]]]:
         """Each result's type and shape."""
         assert self.function.result is not None
         pairs = zip(self.function.arrays, shapes, strict=True)
@@ -113,7 +113,7 @@ class CompiledOp[Result](Op):
         results = self._results([x.type.shape for x in inputs])
         return Apply(self, inputs, [pt.tensor(dtype=kind, shape=shape) for kind, shape in results])
 
-    def infer_shape[L](self, node: Apply, shapes: Sequence[Shape[L]]) -> list[Shape[L]]:
+    def infer_shape[L](self, node: Apply, shapes: Sequence[Lengths[L]]) -> list[Lengths[L]]:
         found = [shape for _, shape in self._results(shapes)]
         if any(length is None for shape in found for length in shape):
             raise ShapeError("The results' shapes depend on the arguments' values.")

@@ -1,11 +1,12 @@
 """The Kalman solver's compiled functions as Ops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from pytensor.graph import Apply
 
 from pmde._ops.arrays import Tensor
-from pmde._ops.compiled import CompiledOp, Variables, is_used, link
+from pmde._ops.compiled import CompiledOp, Lengths, Variables, is_used, link
 from pmde._solvers.kalman import (
     integral,
     layout,
@@ -37,6 +38,10 @@ class Likelihood(_Tuned[Density]):
     """The log density and its gradients, from one pass."""
 
     function = likelihood.likelihood
+
+    def infer_shape[L](self, node: Apply, shapes: Sequence[Lengths[L]]) -> list[Lengths[L | int]]:
+        # No graph asks for the leave-one-out terms, and `Blockwise` needs every result's shape.
+        return [*(shape for _, shape in self._results(shapes)[:-1]), (0, self.sizes[1])]
 
     def native(self) -> Callable[..., object]:
         if not self.fixed:

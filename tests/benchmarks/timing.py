@@ -1,5 +1,7 @@
 """Timing the compiled log density and gradient of PyMC models, on one thread."""
 
+import os
+import subprocess
 import time
 import warnings
 from functools import partial
@@ -29,6 +31,22 @@ def seconds_per_call(calls, rounds=40):
                 call()
                 times[name].append(time.perf_counter() - start)
     return {name: np.median(values) for name, values in times.items()}
+
+
+class RSession(subprocess.Popen):
+    """R on one thread, kept open so that its calls can take turns with ours."""
+
+    def __init__(self, setup):
+        loop = "input <- file('stdin', 'r'); while (length(x <- readLines(input, 1))) "
+        loop += "{ capture.output(invisible(eval(parse(text=x)))); writeLines('done') }"
+        threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        super().__init__(["Rscript", "-e", loop], env=os.environ | threads, **pipes)
+        self(setup)
+
+    def __call__(self, line):
+        print(line, file=self.stdin, flush=True)
+        assert "done\n" in self.stdout, f"R failed on {line}"
 
 
 def table(header, rows):

@@ -27,14 +27,14 @@ from pmde._model.contract import (
 )
 from pmde._model.time.kalman import KalmanSolver, Smoother
 from pmde._model.time.targets import Extension
-from pmde._ops.arrays import Normals, Tensor, join, module
+from pmde._ops.arrays import Normals, Tensor, join, module, static_shape
 from pmde._ops.stop_gradient import stop_gradient
 
 
 class Border(NamedTuple):
     """The regressions add X·root·u, for sources u that are flat or else standard normal."""
 
-    X: np.ndarray  # (rows, columns)
+    columns: np.ndarray  # Xᵀ, with the rows in the recursion's order
     is_flat: np.ndarray  # for each source
     constant: float  # as that of a `Network`
     has_mean: bool  # whether the recursion has one
@@ -73,12 +73,19 @@ class Pieces:
         return join(parts, 0)
 
 
+def in_order(readings: Readings, order: np.ndarray) -> Readings:
+    """The readings at the rows `order`."""
+    return Readings(*(x if static_shape(x)[0] == 1 else x[order] for x in readings))
+
+
 class BorderedSolver(Solver):
     """Its parameters end with the border's root and then those of the recursion."""
 
-    def __init__(self, inner: KalmanSolver, count: int, border: Border, readings: Readings) -> None:
-        self.inner, self.count, self.border, self.present = inner, count, border, inner.present
-        self.readings = readings
+    def __init__(
+        self, inner: KalmanSolver, count: int, border: Border, order: np.ndarray, readings: Readings
+    ) -> None:
+        self.inner, self.count, self.border, self.readings = inner, count, border, readings
+        self.order, self.back, self.present = order, np.argsort(order), ~np.isnan(readings.y)
         #: Columns go through the filter on this scale, beside which a mean costs no digits.
         self.size = float(np.abs(readings.y[self.present]).max(initial=0)) or 1.0
         self._saddle: SaddleSolver | None = None
@@ -100,7 +107,7 @@ class BorderedSolver(Solver):
             drawn = factor.sources(normals(len(border.is_flat)))
             u, inner = pt.where(border.is_flat, drawn, u), factor.given(drawn)
         f = self.inner.simulate(own, inner if self.inner.problem.system.shape.d else None, normals)
-        return f + pt.dot(border.X, root @ u)[:, None]
+        return (f + pt.dot(root @ u, border.columns)[:, None])[self.back]
 
     def normals(self, targets: Targets) -> int:
         route = cast(EffectRows, targets).route
@@ -133,28 +140,32 @@ class BorderedFactor(Factor):
     def _is_symbolic(self) -> bool:
         return module(self.root, *self.own, *self.readings) is pt
 
+    @cached_property
+    def _sorted(self) -> Readings:
+        return in_order(self.readings, self.solver.order)
+
     def _reading(self, values: Tensor) -> Smoother:
         """The recursion given `values` wherever y has a reading."""
-        y, _, sigma = self.readings
-        readings = Readings(values[:, None] + 0 * y, np.zeros((1, 1)), sigma)
+        y, _, sigma = self._sorted
+        xp = module(y, values)
+        readings = Readings(xp.where(xp.isnan(y), y, values[:, None]), np.zeros((1, 1)), sigma)
         return cast(Smoother, self.solver.inner.factorise(self.own, readings))
 
     def given(self, u: Tensor) -> Smoother:
         """The recursion given the readings and the sources."""
-        y, offset, sigma = self.readings
-        fitted = module(self.root, u).dot(self.solver.border.X, self.root @ u)[:, None]
+        y, offset, sigma = self._sorted
+        fitted = module(self.root, u).dot(self.root @ u, self.solver.border.columns)[:, None]
         return cast(
             Smoother, self.solver.inner.factorise(self.own, Readings(y, offset + fitted, sigma))
         )
 
     def _linear(self, answer: Callable[[Smoother], Tensor]) -> Tensor:
         """How an `answer` that is affine in the readings changes with each column of X."""
-        size, X = self.solver.size, self.solver.border.X
-        columns = size * X.T
-        if self.solver.border.has_mean:
-            columns = np.vstack([columns, np.zeros(len(X))])
-        found = _each_row(lambda x: answer(self._reading(x)), columns, self._is_symbolic)
-        return (found[:-1] - found[-1] if self.solver.border.has_mean else found) / size
+        size, (columns, *_, has_mean) = self.solver.size, self.solver.border
+        if not has_mean:
+            return _each_row(lambda x: answer(self._reading(x)), columns, self._is_symbolic)
+        found = _each_row(lambda x: answer(self._reading(size * x)), columns, self._is_symbolic)
+        return (found - answer(self._reading(np.zeros(columns.shape[1])))) / size
 
     @cached_property
     def _scores(self) -> Tensor:
@@ -164,13 +175,13 @@ class BorderedFactor(Factor):
     @cached_property
     def _posterior(self) -> tuple[Tensor, Tensor, Tensor]:
         """The sources' mean, a triangular root of their covariance, and its log determinant."""
-        X, is_flat, *_ = self.solver.border
+        columns, is_flat, *_ = self.solver.border
         if not len(is_flat):
             return np.zeros(0), np.zeros((0, 0)), np.zeros(())
         score = self.given(np.zeros(len(is_flat))).score()[:, 0]
         xp = module(score, self.root)
         gram, pull, root = map(
-            stop_gradient, (xp.dot(self._scores, X), xp.dot(score, X), self.root)
+            stop_gradient, (xp.dot(columns, self._scores.T), xp.dot(columns, score), self.root)
         )
         precision = root.T @ (gram + gram.T) @ root / 2 + np.diag(~is_flat)
         if xp is np:
@@ -199,15 +210,15 @@ class BorderedFactor(Factor):
         That is the gradient of −½xᵀΣ⁻¹x, summed over the whitened columns x.
         """
         X, _, _, has_mean = self.solver.border
-        columns = pt.dot((self.root @ self._posterior[1]).T, X.T)
-        sizes = stop_gradient(abs(columns).max(axis=1) / self.solver.size)
+        mixing = (self.root @ self._posterior[1]).T
+        sizes = stop_gradient(abs(mixing) @ abs(X).max(axis=1) / self.solver.size)
         sizes = pt.where(sizes > 0, sizes, 1.0)
-        columns, weights = columns / sizes[:, None], sizes**2
+        mixing, weights = mixing / sizes[:, None], sizes**2
         if has_mean:
-            columns, weights = join([columns, -columns], 0), join([weights, weights]) / 2
-        columns = pt.specify_shape(columns, (None, len(X)))
+            mixing, weights = join([mixing, -mixing], 0), join([weights, weights]) / 2
+        columns = pt.specify_shape(pt.dot(mixing, X), (None, X.shape[1]))
         densities = _each_row(lambda x: self._reading(x).log_density(), columns, True)
-        total = weights @ (densities - self._reading(np.zeros(len(X))).log_density())
+        total = weights @ (densities - self._reading(np.zeros(X.shape[1])).log_density())
         return total - stop_gradient(total)
 
     def log_density(self) -> Tensor:
@@ -256,6 +267,8 @@ class BorderedFactor(Factor):
         u, spread, _ = self._posterior
         score, precision = self.given(u).leave_one_out()
         if not len(u):
-            return score, precision
+            return score[self.solver.back], precision[self.solver.back]
         rest = precision - ((self._scores.T @ self.root @ spread) ** 2).sum(axis=1)[:, None]
-        return score, np.where(rest > 1e-11 * precision, rest, 0)
+        return score[self.solver.back], np.where(rest > 1e-11 * precision, rest, 0)[
+            self.solver.back
+        ]

@@ -82,7 +82,7 @@ class InTime(Placed[StateEquation]):
         if outputs.labels is not None and self.terms[0].sketch.p == outputs.size:
             call = call._replace(y=pd.DataFrame(0.0, range(len(times[rows])), outputs.labels))
         try:
-            covariates = table.frame.reset_index(drop=True) if self.varies else None
+            covariates = table.frame.iloc[rows].reset_index(drop=True) if self.varies else None
             return Recursion.read(self.terms, call._replace(covariates=covariates))[0]
         except ValueError as error:
             error.args = (f"{error} Here X is {table.title(self.columns)}, for {self.name!r}.",)

@@ -25,7 +25,7 @@ from pmde._inputs.variables import add_variable, check_new_variable
 from pmde._model import model
 from pmde._model.additive.network import Network, add
 from pmde._model.additive.one_axis import OneAxis
-from pmde._model.additive.overlap import check_pinned
+from pmde._model.additive.overlap import check_pinned, normalised
 from pmde._model.additive.part import Effect, Part, Setting, Sum
 from pmde._model.additive.saddle import SaddleSolver
 from pmde._model.additive.targets import EffectRows, Route
@@ -93,10 +93,13 @@ class Additive(Model[Effect]):
                     "Give y one column for each, or choose the outputs with C."
                 )
         self._fit = self._sum(self.parts, [np.zeros(0, int)] * len(terms))
-        directions = [x.flat()[i] for x, i in zip(self.parts, self._fit.indexes, strict=True)]
-        self.has_flat = any(H.shape[1] for H in directions)
+        every = np.ones(len(table) * self.p, bool) if seen is None else seen.ravel()
+        pairs = zip(terms, self.parts, self._fit.indexes, strict=True)
+        directions = {term.name: normalised(part.flat(), i[every]) for term, part, i in pairs}
+        self.has_flat = any(H.shape[1] for H in directions.values())
         if seen is not None:
-            check_pinned([x.name for x in terms], [H[seen.ravel()] for H in directions])
+            check_pinned(directions)
+        del directions  # which take as much memory as the table
         filtered = seen is not None and self.p == 1 and not call.has_likelihood
         self._one_axis = OneAxis.of(self.parts) if filtered else None
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pmde._inputs.tables import Table
 from pmde._inputs.types import Tensor
-from pmde._model.additive.border import Border, BorderedSolver, Pieces
+from pmde._model.additive.border import Border, BorderedSolver, Pieces, in_order
 from pmde._model.additive.coefficients import CoefficientsPart
 from pmde._model.additive.in_time import TimePart
 from pmde._model.additive.network import identity
@@ -18,7 +18,7 @@ from pmde._ops.arrays import scatter
 from pmde._ops.sparse_tensor import block_diag
 
 
-def _columns(part: CoefficientsPart, rows: slice) -> np.ndarray:
+def _columns(part: CoefficientsPart, rows: slice | np.ndarray) -> np.ndarray:
     """A regression's columns, whitened if it is flat."""
     Z = part.Z[rows].toarray()
     return Z @ part.matrix().matrix().toarray() if part.is_flat else Z
@@ -41,6 +41,7 @@ class OneAxis:
     in_time: dict[int, TimePart]
     regressions: dict[int, CoefficientsPart]
     recursion: Recursion
+    order: np.ndarray  # the table's row at each of its own, which are sorted to spare the cache
     absorbed: int | None  # the regression that has lost its intercept
     constant: float
 
@@ -65,10 +66,12 @@ class OneAxis:
                 return None
             constant -= 2 * np.log(abs(state[1] * _columns(regressions[absorbed], slice(1))[0, 0]))
         together = replace(effects[0], terms=sum((x.terms for x in effects), ()), centered=False)
-        recursion = together.recursion(next(iter(in_time.values())).setting, slice(None))
-        return cls(in_time, regressions, recursion, absorbed, constant)
+        first = next(iter(in_time.values()))
+        order = first.problem.rows[first.rows].order()
+        recursion = together.recursion(first.setting, order)
+        return cls(in_time, regressions, recursion, order, absorbed, constant)
 
-    def _border(self, parts: dict[int, Part], rows: slice, count: int) -> np.ndarray:
+    def _border(self, parts: dict[int, Part], rows: slice | np.ndarray, count: int) -> np.ndarray:
         """The columns of all the regressions, which are zero but for `parts`."""
         blocks = [np.zeros((count, 0))]
         for i, fitted in self.regressions.items():
@@ -103,11 +106,11 @@ class OneAxis:
 
     def solver(self, readings: Readings) -> BorderedSolver:
         """For readings with Gaussian errors."""
-        X = self._border(dict(self.regressions), slice(None), len(readings.y))
+        X = self._border(dict(self.regressions), self.order, len(readings.y))
         has_mean = any(term.sketch.has("mean", "m0") for term in self.recursion.terms)
-        border = Border(X, self._root()[1], self.constant, has_mean)
-        inner = self.recursion.solver(readings, False, False)
-        return BorderedSolver(inner, len(self.recursion.parameters()), border, readings)
+        border = Border(np.ascontiguousarray(X.T), self._root()[1], self.constant, has_mean)
+        inner = self.recursion.solver(in_order(readings, self.order), False, False)
+        return BorderedSolver(inner, len(self.recursion.parameters()), border, self.order, readings)
 
     def _blocks(self, chosen: list[int]) -> list[int]:
         owners = [i for i, x in self.in_time.items() for _ in x.effect.terms]
@@ -134,7 +137,10 @@ class OneAxis:
             request = Request(times, unit=units, covariates=frame)
         rows = slice(None) if table is None else slice(count, None)
         X = self._border(parts, rows, count if table is None else len(table))
-        return Pieces(self.recursion.select(request) if blocks else None, [blocks], [X])
+        asked = self.recursion.select(request) if blocks else None
+        if asked is not None and table is None:
+            asked = replace(asked, index=np.argsort(self.order))
+        return Pieces(asked, [blocks], [X])
 
     def at_own(self, parts: tuple[Part, ...]) -> Pieces | None:
         """The route to the effects at their own coordinates, which `parts` end with; if any."""

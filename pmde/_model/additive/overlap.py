@@ -9,15 +9,17 @@ from scipy import sparse
 from pmde._equations.null_spaces import has_full_rank
 
 
-def _scaled(H: sparse.csr_array) -> sparse.csr_array:
-    """With columns of length 1, or 0."""
+def normalised(H: sparse.csr_array, rows: np.ndarray) -> sparse.csr_array:
+    """Some rows of H, with columns of length 1 or 0."""
+    H = H[rows]
     lengths = np.sqrt(np.bincount(H.indices, H.data**2, H.shape[1]))
-    return H @ sparse.diags_array(1 / np.where(lengths > 0, lengths, 1))
+    H.data /= np.where(lengths > 0, lengths, 1)[H.indices]
+    return H
 
 
-def check_pinned(names: Sequence[str], directions: Sequence[sparse.csr_array]) -> None:
+def check_pinned(directions: dict[str, sparse.csr_array]) -> None:
     """Refuse flat `directions`, at the entries that have readings, that are not independent."""
-    found = {name: _scaled(H) for name, H in zip(names, directions, strict=True) if H.shape[1]}
+    found = {name: H for name, H in directions.items() if H.shape[1]}
 
     def are_pinned(chosen: Sequence[str]) -> bool:
         return has_full_rank(sparse.hstack([found[name] for name in chosen], format="csr"))

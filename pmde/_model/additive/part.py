@@ -12,6 +12,7 @@ from scipy import linalg, sparse
 
 from pmde._domains.domain import Domain
 from pmde._inputs.axes import Axis
+from pmde._inputs.coordinates import plain_labels
 from pmde._inputs.tables import Table
 from pmde._inputs.types import Tensor
 from pmde._inputs.units import Coords
@@ -82,10 +83,16 @@ class Part(ABC):
         return True
 
 
+def _readable(labels: pd.Index | np.ndarray) -> pd.Index | np.ndarray:
+    """Labels that come from several columns as text, which `sel` and netCDF can take."""
+    return plain_labels(pd.Index(labels)) if labels.dtype == object else labels
+
+
 def positions(**axes: tuple[object, pd.Index | np.ndarray]) -> xr.DataArray:
     """The positions of `Part.own` on a full grid, from each axis's column and labels."""
     coords = {
-        dim: xr.Variable(dim, labels, {"column": column}) for dim, (column, labels) in axes.items()
+        dim: xr.Variable(dim, _readable(labels), {"column": column})
+        for dim, (column, labels) in axes.items()
     }
     shape = [len(x) for x in coords.values()]
     return xr.DataArray(np.arange(np.prod(shape)).reshape(shape), coords, list(coords))

@@ -79,11 +79,17 @@ def _renumber(graph: sparse.csr_array, position: np.ndarray) -> tuple[np.ndarray
     return graph.indptr, position[graph.indices]
 
 
-def eliminate(graph: sparse.csr_array, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each unknown's position in an order that is as good, and the table of supernodes."""
+def eliminate(
+    graph: sparse.csr_array, position: np.ndarray, widths: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each unknown's position in an order that is as good, and the table of supernodes.
+
+    `widths` may give the width of the supernode that each unknown starts.
+    """
     size = Size(graph.shape[0], 0)
     position = symbolic.postorder(size, *_renumber(graph, position))[position]
-    return position, symbolic.supernodes(size, *_renumber(graph, position))
+    widths = np.zeros(0, np.int64) if widths is None else widths[np.argsort(position)]
+    return position, symbolic.supernodes(size, *_renumber(graph, position), widths)
 
 
 def factor_bytes(table: np.ndarray) -> float:
@@ -145,10 +151,13 @@ def _banded(
 
 
 def supernodal(
-    S: sparse.csr_array, graph: sparse.csr_array, position: np.ndarray, budget: Budget
+    S: sparse.csr_array,
+    graph: sparse.csr_array,
+    position: np.ndarray,
+    table: np.ndarray,
+    budget: Budget,
 ) -> tuple[Size, Plan]:
-    """The plan for eliminating the unknowns in the order `position`."""
-    position, table = eliminate(graph, position)
+    """The plan for the results of `eliminate`."""
     widths, heights = np.diff(table[:, FIRST]), np.diff(table[:, ROWS])
     work = table[-1, STACK] + (widths * (heights - widths)).max()
     budget.spend(_pair_bytes(S) + factor_bytes(table) + 8.0 * work, exact=True)
@@ -156,6 +165,15 @@ def supernodal(
     size, columns = Size(S.shape[1], 0), position[S.indices]
     structure = symbolic.structure(size, *_renumber(graph, position), table, S.indptr, columns)
     return size, Plan(S.indptr, columns, position, table, *structure)
+
+
+def updates_of(graph: sparse.csr_array, plan: Plan) -> np.ndarray:
+    """The factor's entry for each pair of the rows below each supernode's own."""
+    widths, heights = np.diff(plan.table[:, FIRST]), np.diff(plan.table[:, ROWS])
+    below = plan.rows >= np.repeat(plan.table[1:, FIRST], heights)
+    starts, size = np.append(0, np.cumsum(heights - widths)), Size(graph.shape[0], 0)
+    arguments = *_renumber(graph, plan.position), plan.table, starts, plan.rows[below]
+    return symbolic.structure(size, *arguments)[2]
 
 
 @lru_cache(maxsize=4)
@@ -172,7 +190,9 @@ def _analyse(
     if n >= 100_000 and widest < n and widest < _extents(S, np.arange(n))[1]:
         _check_fill(S, budget)
     graph = graph_of(S, budget)
-    return _banded(S, graph, widest, budget) or supernodal(S, graph, fill_reducing(graph), budget)
+    return _banded(S, graph, widest, budget) or supernodal(
+        S, graph, *eliminate(graph, fill_reducing(graph)), budget
+    )
 
 
 def analyse(pattern: sparse.csr_array, widest: int, limit: float) -> tuple[Size, Plan]:

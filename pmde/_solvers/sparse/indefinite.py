@@ -36,7 +36,8 @@ def _copy(a: np.ndarray, i: int, b: np.ndarray, j: int, count: int) -> None:
 
 
 @inner
-def _tallest(table: Annotated[Ints, "supernodes + 1, 5"]) -> int:
+def tallest_of(table: Annotated[Ints, "supernodes + 1, 5"]) -> int:
+    """The most rows in any supernode."""
     tallest = 0
     for node in range(len(table) - 1):
         tallest = max(tallest, sizes(table, node)[1])
@@ -64,6 +65,24 @@ def _transfer(
             _copy(L if j < w else stack, place, front, j * (h + 1), h - j)
 
 
+@inline
+def pivot(
+    L: np.ndarray, place: int, h: int, is_pair: int, pivots: np.ndarray, j: int
+) -> tuple[float, int]:
+    """Invert the pivot at `place` into row j of `pivots`. Returns its determinant and negatives."""
+    a = determinant = L[place]
+    pivots[j, 0] = 1 / a
+    if is_pair:
+        b, d = L[place + 1], L[place + h + 1]
+        determinant, L[place + 1] = a * d - b * b, 0.0
+        pivots[j, 0], pivots[j, 1], pivots[j + 1, 0] = (
+            d / determinant,
+            -b / determinant,
+            a / determinant,
+        )
+    return determinant, 1 if determinant < 0 else 2 * (a < 0)
+
+
 @inner
 def _eliminate(
     front: Annotated[Floats, "area"],
@@ -82,21 +101,16 @@ def _eliminate(
             for k in range(first, j):
                 _subtract(front, c * h + c, kept, (k - first) * h + c, h - c, front[k * h + c])
             _copy(kept, (c - first) * h + c, front, c * h + c, h - c)
-        a = determinant = front[j * h + j]
+        determinant, signs = pivot(front, j * (h + 1), h, paired[j], pivots, j)
         if paired[j]:
-            b, d = front[j * h + j + 1], front[(j + 1) * (h + 1)]
-            determinant, front[j * h + j + 1] = a * d - b * b, 0.0
-            a, b, d = d / determinant, -b / determinant, a / determinant
-            pivots[j, 0], pivots[j, 1], pivots[j + 1, 0] = a, b, d
+            a, b, d = pivots[j, 0], pivots[j, 1], pivots[j + 1, 0]
             for i in range(after, h):
                 front[j * h + i] = a * kept[own + i] + b * kept[own + h + i]
                 front[j * h + h + i] = b * kept[own + i] + d * kept[own + h + i]
         else:
-            pivots[j, 0] = a = 1 / a
             for i in range(np.uint64(j * h + after), np.uint64(j * h + h)):
-                front[i] *= a
-        negatives += 1 if determinant < 0 else 2 * (a < 0)
-        logs, j = logs + np.log(abs(determinant)), after
+                front[i] *= 1 / determinant
+        logs, negatives, j = logs + np.log(abs(determinant)), negatives + signs, after
     return logs, negatives
 
 
@@ -109,7 +123,7 @@ def factorise(
     pivots: Annotated[Floats, "n, 2"],
 ) -> tuple[float, int]:
     """Overwrite the matrix in `L` with its factor. Returns log |det|, and its negative roots."""
-    table, tallest = plan.table, _tallest(plan.table)
+    table, tallest = plan.table, tallest_of(plan.table)
     front, kept = np.empty(tallest**2), np.empty((BLOCK + 1) * tallest)
     logs, negatives, begun = 0.0, 0, np.zeros(len(table), np.bool_)
     for node in range(len(table) - 1):
@@ -147,44 +161,44 @@ def factorise(
     return logs, negatives
 
 
-@allocating
-def solve(
+@inner
+def substitute(
     plan: Plan,
-    paired: Annotated[Ints, "n"],
     L: Annotated[Floats, "panels"],
-    pivots: Annotated[Floats, "n, 2"],
-    X: Annotated[Floats, "c, n"],
+    x: Annotated[Floats, "n"],
+    forward: bool,
+    work: Annotated[Floats, "tallest"],
 ) -> None:
-    """Overwrite each row of X with the inverse times it."""
-    table, work = plan.table, np.empty(_tallest(plan.table))
-    for k, x in enumerate(X):
-        if interrupted(k, len(L)):
-            X[:] = np.nan
-            return
-        for node in range(len(table) - 1):
-            (w, h, _), rows = sizes(table, node), plan.rows[table[node, ROWS] :]
-            for i in range(h):
-                work[i] = x[rows[i]]
-            for j in range(w):
-                _subtract(work, j + 1, L, table[node, PANEL] + j * h + j + 1, h - j - 1, work[j])
-            for i in range(h):
-                x[rows[i]] = work[i]
-        j = 0
-        while j < len(x):
-            a, x[j] = x[j], pivots[j, 0] * x[j]
-            if paired[j]:
-                x[j] += pivots[j, 1] * x[j + 1]
-                x[j + 1] = pivots[j, 1] * a + pivots[j + 1, 0] * x[j + 1]
-            j += 1 + paired[j]
-        for node in range(len(table) - 2, -1, -1):
-            (w, h, _), rows = sizes(table, node), plan.rows[table[node, ROWS] :]
-            for i in range(h):
-                work[i] = x[rows[i]]
-            for j in range(w - 1, -1, -1):
-                total, column = work[j], np.uint64(table[node, PANEL] + j * h)
-                for i in range(np.uint64(j + 1), np.uint64(h)):
-                    total -= L[column + i] * work[i]
-                x[rows[j]] = work[j] = total
+    """Overwrite x with L⁻¹, or else L⁻ᵀ, times it."""
+    table = plan.table
+    for turn in range(len(table) - 1):
+        node = turn if forward else len(table) - 2 - turn
+        (w, h, _), rows = sizes(table, node), plan.rows[table[node, ROWS] :]
+        for i in range(h):
+            work[i] = x[rows[i]]
+        for j in range(w if forward else 0):
+            _subtract(work, j + 1, L, table[node, PANEL] + j * h + j + 1, h - j - 1, work[j])
+        for j in range(-1 if forward else w - 1, -1, -1):
+            total, column = work[j], np.uint64(table[node, PANEL] + j * h)
+            for i in range(np.uint64(j + 1), np.uint64(h)):
+                total -= L[column + i] * work[i]
+            work[j] = total
+        for i in range(h if forward else w):
+            x[rows[i]] = work[i]
+
+
+@inner
+def divide(
+    paired: Annotated[Ints, "n"], pivots: Annotated[Floats, "n, 2"], x: Annotated[Floats, "n"]
+) -> None:
+    """Overwrite x with D⁻¹x."""
+    j = 0
+    while j < len(x):
+        a, x[j] = x[j], pivots[j, 0] * x[j]
+        if paired[j]:
+            x[j] += pivots[j, 1] * x[j + 1]
+            x[j + 1] = pivots[j, 1] * a + pivots[j + 1, 0] * x[j + 1]
+        j += 1 + paired[j]
 
 
 @inner
@@ -235,7 +249,7 @@ def invert(
     diagonal: Annotated[Floats, "n"],
 ) -> None:
     """Overwrite the factor with the same entries of the inverse, and write its diagonal."""
-    table, tallest = plan.table, _tallest(plan.table)
+    table, tallest = plan.table, tallest_of(plan.table)
     front, kept = np.empty(tallest**2), np.empty((BLOCK + 1) * tallest)
     for node in range(len(table) - 2, -1, -1):
         end, h, r = sizes(table, node)

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pmde._solvers.sparse.analysis import Budget, eliminate, graph_of, supernodal
+from pmde._solvers.sparse.analysis import Budget, eliminate, graph_of, supernodal, updates_of
 from pmde._solvers.sparse.ordering import fill_reducing, minimum_degree
 from pmde._solvers.sparse.saddle import Counts, Links
 from pmde._solvers.sparse.symbolic import FIRST, PANEL, ROWS, Plan
 
 type Analysis = tuple[Counts, Plan, Links]
+THIN = 24  # the length of columns, averaged over the work, from which dense fronts are faster
 _REMEDY = "round the covariates of all smooths but one to a few hundred values, "
 
 
@@ -82,11 +83,17 @@ def analyse(
     graph.data = graph.indices != np.repeat(np.arange(n), np.diff(graph.indptr))
     graph.eliminate_zeros()
     graph.sort_indices()
-    plan = supernodal(_pattern(starts, columns, n), graph, np.argsort(order), budget)[1]
+    position, widths = np.argsort(order), 1 + np.pad(structure.derived, (0, n - count))
+    ordered = eliminate(graph, position, widths)
+    below = np.diff(ordered[1][:, ROWS]) - np.diff(ordered[1][:, FIRST]) + 0.5
+    is_thin = below**2 @ below < THIN * (below @ below) and budget.allows(16 * below @ below)
+    ordered = ordered if is_thin else eliminate(graph, position)
+    plan = supernodal(_pattern(starts, columns, n), graph, *ordered, budget)[1]
     budget.spend(8.0 * (plan.table[-1, PANEL] + np.diff(plan.table[:, ROWS]).max() ** 2))
     own, paired = len(plan.pairs) - 3 * links, np.zeros(n, np.int64)
     paired[plan.position[np.flatnonzero(structure.derived)]] = 1
     rows = plan._replace(
         starts=starts[: m + 1], columns=plan.columns[:entries], pairs=plan.pairs[:own]
     )
-    return Counts(n, n - count), rows, Links(ends, plan.pairs[own + 1 :: 3].copy(), paired)
+    updates = updates_of(graph, plan) if is_thin else np.zeros(0, np.int64)
+    return Counts(n, n - count), rows, Links(ends, plan.pairs[own + 1 :: 3].copy(), paired, updates)

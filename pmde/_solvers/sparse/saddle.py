@@ -10,8 +10,9 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from pmde._jit import Compiled, Floats, Ints, returned
-from pmde._solvers.sparse import indefinite, supernodal
+from pmde._jit import Compiled, Floats, Ints, inner, returned
+from pmde._jit.interrupts import interrupted
+from pmde._solvers.sparse import indefinite, simplicial, supernodal
 from pmde._solvers.sparse.least_squares import LOSS
 from pmde._solvers.sparse.symbolic import PANEL, STACK, Plan
 
@@ -29,6 +30,7 @@ class Links(NamedTuple):
     ends: Annotated[Ints, "2, links"]
     places: Annotated[Ints, "links"]  # in the factor
     paired: Annotated[Ints, "n"]  # in the order of elimination: 1 for the first of a pair
+    updates: Annotated[Ints, "updates"]  # if there are any, the factor is `simplicial`
 
 
 class Numbers(NamedTuple):
@@ -53,6 +55,48 @@ class Saddle(NamedTuple):
     diagonal: Annotated[Floats, "n"]  # of Z
 
 
+@inner
+def _solve(
+    plan: Plan,
+    links: Links,
+    numbers: Numbers,
+    j: int,
+    L: Annotated[Floats, "panels"],
+    pivots: Annotated[Floats, "n, 2"],
+    work: Annotated[Floats, "tallest"],
+    ordered: Annotated[Floats, "n"],
+    x: Annotated[Floats, "n"],
+    e: Annotated[Floats, "m"],
+) -> float:
+    """Write the solution and the residuals of problem j, and return its sum of squares."""
+    (s, weights, ties, B, loads, _), starts, columns = numbers, plan.starts, plan.columns
+    for i in range(len(x)):
+        ordered[plan.position[i]] = loads[j, i]
+    for row in range(len(e)):
+        weighted = weights[row] * B[j, row]
+        for a in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            ordered[np.uint64(columns[a])] += weighted * s[a]
+    for turn in range(2):
+        if len(links.updates):
+            simplicial.substitute(plan, L, ordered, turn == 0)
+        else:
+            indefinite.substitute(plan, L, ordered, turn == 0, work)
+        if turn == 0:
+            indefinite.divide(links.paired, pivots, ordered)
+    squares = 0.0
+    for i in range(len(x)):
+        x[i] = ordered[plan.position[i]]
+        squares -= 2 * loads[j, i] * x[i]
+    for row in range(len(e)):
+        residual = B[j, row]
+        for a in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            residual -= s[a] * ordered[np.uint64(columns[a])]
+        e[row], squares = residual, squares + weights[row] * residual**2
+    for link in range(len(ties)):
+        squares += 2 * ties[link] * x[links.ends[0, link]] * x[links.ends[1, link]]
+    return squares
+
+
 @Compiled
 def saddle(counts: Counts, plan: Plan, links: Links, numbers: Numbers) -> Saddle:
     """Solve for each row of B and `loads`."""
@@ -63,38 +107,29 @@ def saddle(counts: Counts, plan: Plan, links: Links, numbers: Numbers) -> Saddle
     if not fits or len(ties) != len(links.places) or loads.shape[1] != n:
         raise ValueError("The data no longer fit the effects' rows. Build the model again.")
     L, stack = np.zeros(plan.table[-1, PANEL]), np.empty(plan.table[-1, STACK] + 1)
-    pivots, X = np.zeros((n, 2)), np.empty(loads.shape)
+    pivots, ordered = np.zeros((n, 2)), np.empty(n)
+    work = np.empty((2, indefinite.tallest_of(plan.table)))
     supernodal.assemble(plan, s, weights, L)
     for link in range(len(ties)):
         L[links.places[link]] += ties[link]
-    logdet, negatives = indefinite.factorise(plan, links.paired, L, stack, pivots)
+    if len(links.updates):
+        logdet, negatives = simplicial.factorise(plan, links.updates, L, pivots, work)
+    else:
+        logdet, negatives = indefinite.factorise(plan, links.paired, L, stack, pivots)
     x, e, squares, growth = np.zeros(loads.shape), np.zeros(B.shape), np.inf, 0.0
     SZ, linked, diagonal = np.zeros(len(s)), np.zeros(len(ties)), np.zeros(n)
     # The integral is finite just if each multiplier, and nothing else, gives a negative root.
     if np.isfinite(logdet) and negatives == counts.k:
-        for j in range(len(B)):
-            for i in range(n):
-                X[j, position[i]] = loads[j, i]
-            for row in range(m):
-                for a in range(starts[row], starts[row + 1]):
-                    X[j, columns[a]] += weights[row] * s[a] * B[j, row]
-        indefinite.solve(plan, links.paired, L, pivots, X)
-        squares = 0.0
-        for j in range(len(B)):
-            for i in range(n):
-                x[j, i] = X[j, position[i]]
-                squares -= 2 * loads[0, i] * x[0, i] if j == 0 else 0.0
-            for row in range(m):
-                residual = B[j, row]
-                for a in range(starts[row], starts[row + 1]):
-                    residual -= s[a] * X[j, columns[a]]
-                e[j, row] = residual
-                squares += weights[row] * residual**2 if j == 0 else 0.0
-        for link in range(len(ties) if len(B) else 0):
-            squares += 2 * ties[link] * x[0, links.ends[0, link]] * x[0, links.ends[1, link]]
+        for j in range(len(B) - 1, -1, -1):
+            if interrupted(j, len(L)):
+                squares = np.inf
+                break
+            squares = _solve(plan, links, numbers, j, L, pivots, work[0], ordered, x[j], e[j])
     if whole[0] and np.isfinite(squares):
-        ordered = np.zeros(n)
-        indefinite.invert(plan, links.paired, L, stack, pivots, ordered)
+        if len(links.updates):
+            simplicial.invert(plan, links.updates, L, pivots, work, ordered)
+        else:
+            indefinite.invert(plan, links.paired, L, stack, pivots, ordered)
         growth = abs(supernodal.times_inverse(plan, L, s, weights, s, SZ))
         for link in range(len(ties)):
             linked[link] = L[links.places[link]]

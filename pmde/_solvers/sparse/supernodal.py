@@ -58,13 +58,14 @@ def assemble(
     L: Annotated[Floats, "panels"],
 ) -> None:
     """Add SᵀWS to the panels."""
-    pair = 0
+    pair, one = np.uint64(0), np.uint64(1)
     for row in range(len(plan.starts) - 1):
-        for a in range(plan.starts[row], plan.starts[row + 1]):
+        first = np.uint64(plan.starts[row])
+        for a in range(first, np.uint64(plan.starts[row + 1])):
             entry = weights[row] * s[a]
-            for b in range(plan.starts[row], a + 1):
-                L[plan.pairs[pair]] += entry * s[b]
-                pair += 1
+            for b in range(first, a + one):
+                L[np.uint64(plan.pairs[pair])] += entry * s[b]
+                pair += one
 
 
 @allocating

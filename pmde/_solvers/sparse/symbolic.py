@@ -116,16 +116,22 @@ def _column_counts(
 
 @Compiled
 def supernodes(
-    size: Size, starts: Annotated[Ints, "n + 1"], neighbours: Annotated[Ints, "links"]
+    size: Size,
+    starts: Annotated[Ints, "n + 1"],
+    neighbours: Annotated[Ints, "links"],
+    widths: Annotated[Ints, "n | 0"],
 ) -> np.ndarray:
-    """Group columns into dense panels, accepting some zeros to make the panels wider."""
+    """Group columns into dense panels, accepting some zeros to make the panels wider.
+
+    With `widths`, the panel that starts at each column has the width given there.
+    """
     n, parent = size.n, _parents(starts, neighbours)
     count = _column_counts(starts, neighbours, parent)
     table, owner = np.zeros((n + 1, 5), np.int64), np.empty(n, np.int64)
     s, first = 0, 0
     while first < n:
-        end, entries = first + 1, count[first]
-        while end < n and parent[end - 1] == end:
+        end, entries = first + (widths[first] if len(widths) else 1), count[first]
+        while not len(widths) and end < n and parent[end - 1] == end:
             last = end + 1  # the next run of columns with one pattern
             while last < n and parent[last - 1] == last and count[last - 1] == count[last] + 1:
                 last += 1
