@@ -17,6 +17,7 @@ nav:
       - Inputs and units: identification.md
       - Doses and pharmacokinetics: dosing.md
       - Fields on grids and graphs: fields.md
+      - Additive models: additive.md
       - Counts, binary and heavy-tailed data: likelihoods.md
       - The kernel view: kernels.md
       - Calibration and many fits: calibration.md

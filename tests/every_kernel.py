@@ -32,8 +32,9 @@ from pmde._model.time import many_paths
 from pmde._ops.kalman import Likelihood
 from pmde._ops.sparse import hartley, least_squares
 from pmde._solvers.kalman.likelihood import likelihood as kalman_likelihood
-from pmde._solvers.sparse import symbolic
+from pmde._solvers.sparse import pairing, symbolic
 from pmde._solvers.sparse.analysis import analyse
+from pmde._solvers.sparse.saddle import saddle
 
 T = np.cumsum(np.random.default_rng(0).exponential(0.3, 12))
 
@@ -314,6 +315,34 @@ def transform():
     assert_close(hartley(x.shape, x.ravel()), F.real - F.imag)
 
 
+def saddle_points():
+    """Thin factors, and one whose dense front spans several blocks of columns."""
+    rng = np.random.default_rng(0)
+    for n, density in [(12, 0.3), (75, 0.5)]:
+        derived = (rng.random(n) < 0.4) & (np.arange(n) > 0)
+        T = np.eye(n) + np.tril(rng.normal(size=(n, n)) * (rng.random((n, n)) < 0.1), -1) / 3
+        A = sparse.random_array((4, n), density=density, rng=rng).toarray()
+        S, tied = sparse.csr_array(np.r_[np.eye(n)[~derived], A]), sparse.coo_array(T[derived])
+        ends = np.array([n + tied.row, tied.col], int)
+        structure = pairing.Structure(derived, np.zeros(n, bool), np.zeros(n, int))
+        counts, plan, links = pairing.analyse(S.indptr, S.indices, ends, structure, 0, 1e9)
+        assert (len(links.updates) > 0) == (n == 12)
+        w, B, loads = (
+            rng.uniform(1, 2, S.shape[0]),
+            rng.normal(size=(2, S.shape[0])),
+            np.ones((2, counts.n)),
+        )
+        found = saddle(counts, *plan, *links, S.data, w, tied.data, B, loads, np.ones(1, int))
+        wide = np.pad(S.toarray(), ((0, 0), (0, counts.k)))
+        K = wide.T * w @ wide
+        K[n:, :n], K[:n, n:] = T[derived], T[derived].T
+        Z = linalg.inv(K)
+        assert_close(found.report[0], np.linalg.slogdet(K)[1])
+        assert_close(found.x, (B * w @ wide + loads) @ Z)
+        assert_close(found.SZ, (wide @ Z)[S.nonzero()])
+        assert_close(np.r_[found.linked, found.diagonal], np.r_[Z[tuple(ends)], Z.diagonal()])
+
+
 CASES = [
     systems,
     gradient,
@@ -336,5 +365,6 @@ CASES = [
     field_covariances,
     supernodal,
     banded,
+    saddle_points,
     transform,
 ]

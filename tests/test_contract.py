@@ -23,7 +23,9 @@ from pmde import (
     Field,
     Graph,
     Grid,
+    Groups,
     L,
+    Regression,
     Start,
     StateSpace,
     Varying,
@@ -65,6 +67,7 @@ RING, SMALL = (Grid({"x": np.arange(n)}, "periodic") for n in (70, 8))
 CYCLE = Graph.from_edges(range(10), np.roll(range(10), 1), rng.uniform(1, 2, 10))
 POINTS, NODES = rng.uniform(0, 2, (8, 2)), T.astype(int)
 PAIR, CHOL = np.array([[1, 0], [1, 1]]), np.array([[0.3, 0], [0.2, 0.1]])
+TABLE, ROWS = {"t": T, "g": list("aabbccab")}, {"at": {"t": [2, 12], "g": ["a", "d"]}}
 
 # The solver that is chosen, the process as a function of a coefficient, X, and the further
 # arguments of the fit and of a prediction.
@@ -88,6 +91,8 @@ CASES = {
     "sum": ("Sparse", lambda a: Field(gradient, CYCLE) + Field(a, CYCLE), NODES, {}, {}),
     "few cells": ("Fourier", lambda a: Field(gradient, RING, a), 7 * T, {}, {"at": [2.5, 30]}),
     "all cells": ("Fourier", lambda a: Field(a - laplacian, SMALL, mean=a), None, {}, {}),
+    "effects": ("Saddle", lambda a: ODE(D, a).at("t") + Groups("g", a), TABLE, {}, ROWS),
+    "border": ("Bordered", lambda a: ODE(D + a, 1).at("t") + Regression("t"), TABLE, {}, ROWS),
     "a new domain": ("Sparse", lambda a: Field(a * gradient, Star(9)), NODES, {}, {}),
 }
 POINT = as_point(a=1.3)
