@@ -8,6 +8,8 @@ from pmde._diagnostics.dynamics import Dynamics
 from pmde._diagnostics.validation import validate
 from pmde._domains.graph import Graph
 from pmde._domains.grid import Grid
+from pmde._domains.mesh import Mesh
+from pmde._equations.lowering import diffusion
 from pmde._equations.operators import D, L, Operator, gradient, hessian, laplacian
 from pmde._inputs.doses import Doses
 from pmde._inputs.varying import Varying
@@ -32,6 +34,7 @@ __all__ = [
     "Grid",
     "Groups",
     "L",
+    "Mesh",
     "Operator",
     "Posterior",
     "Regression",
@@ -39,6 +42,7 @@ __all__ = [
     "StateSpace",
     "Varying",
     "calibrate",
+    "diffusion",
     "fit_many",
     "gradient",
     "hessian",

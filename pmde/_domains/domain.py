@@ -1,7 +1,7 @@
 """What a field needs to know of the place where it lives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -15,7 +15,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from pmde._inputs.axes import Axis
+from pmde._inputs.points import CRS, arrange
 from pmde._inputs.types import Data
+from pmde._inputs.values import Value
 
 PLAIN = "plain"  # a derivative whose difference is not chosen until its powers are gathered
 
@@ -42,7 +44,14 @@ class Domain(ABC):
     #: The same, for matching users' arrays to.
     _axes: tuple[Axis, ...]
     #: The mass of a node: a row of an equation has the standard deviation noise/√mass.
-    _volume = 1.0
+    _volume: float | np.ndarray = 1.0
+    #: The places in `shape` that are nodes, if some are not: masked cells, or a fixed boundary.
+    _kept: np.ndarray | None = None
+    #: What results show at the others: NaN, or 0 to show `mean`.
+    _outside = np.nan
+    #: The columns of X, if it holds coordinates.
+    _names: Sequence[Hashable] = ()
+    _crs: CRS | str | None = None
     #: The spacing and the boundary of each axis along which `D` is defined.
     _steps: Sequence[float] = ()
     _boundaries: Sequence[str] = ()
@@ -59,11 +68,43 @@ class Domain(ABC):
     @property
     def size(self) -> int:
         """The number of nodes."""
-        return prod(self.shape)
+        return prod(self.shape) if self._kept is None else len(self._kept)
+
+    @property
+    def _everywhere(self) -> sparse.csr_array:
+        """The matrix from the nodes to all the places in `shape`."""
+        identity = sparse.eye_array(prod(self.shape), format="csr")
+        return identity if self._kept is None else identity[:, self._kept]
+
+    @property
+    def _places(self) -> dict[str, tuple[str, np.ndarray]]:
+        """Further coordinates of a field's values."""
+        return {}
+
+    def _on_nodes(self, value: Value) -> Value:
+        """A coefficient in the order of the nodes, if it has one value for each place."""
+        value = value.over(self._axes)
+        whole = self._kept is not None and value.shape in [self.shape, (prod(self.shape),)]
+        return value.gather(self._kept) if whole else value
+
+    def _masses(self, difference: Difference | None) -> float | np.ndarray:
+        """Those of the rows that a difference gives, or of the nodes."""
+        return self._volume
+
+    def _derivative_axes(self) -> list[Hashable]:
+        """Those along which `D` is defined."""
+        return list(self._coords)[: len(self._steps)]
+
+    def _fluxes(self, a: int, b: int, k: Value) -> tuple[sparse.csr_array, Value, sparse.csr_array]:
+        """∂ₐ(k ∂_b) as a divergence, a coefficient and a gradient, for k at each place."""
+        raise ValueError(
+            "diffusion needs a Grid or a Mesh. On a graph, put the conductances into the edges' "
+            "weights, and use laplacian."
+        )
 
     @property
     def _is_periodic(self) -> bool:
-        return set(self._boundaries) == {"periodic"}
+        return set(self._boundaries) == {"periodic"} and self._kept is None
 
     @abstractmethod
     def _identity(self) -> list[object]:
@@ -98,13 +139,17 @@ class Domain(ABC):
         raise NotImplementedError
 
     def _components(self) -> np.ndarray:
-        """The connected component of each node, on which a constant has no gradient."""
-        G = abs(self._gradient())
-        return connected_components(G.T @ G, directed=False)[1]
+        """Each node's connected component, on which a constant has no gradient; else −1."""
+        parts = [self._difference(x) for block in self._expand("gradient") for (x,) in block]
+        G = sparse.vstack([matrix for matrix, _ in parts], format="csr")
+        owner = connected_components(abs(G).T @ abs(G), directed=False)[1]
+        is_held = abs(G.sum(axis=1)) > 1e-9 * abs(G).sum(axis=1)  # by a boundary
+        is_free = ~np.isin(owner, owner[G[is_held].indices])
+        return np.where(is_free, np.searchsorted(np.unique(owner[is_free]), owner), -1)
 
     def _columns(self, name: str, X: Data) -> Data:
         """X with its columns in the order of the axes, if it names them."""
-        return X
+        return arrange(name, X, self._names, self._crs) if self._names else X
 
     def _follow(self, X: Variable) -> tuple[Variable, Variable, Variable]:
         """`_locate` for a variable: a few nodes and weights for each row, and if all are inside."""
@@ -118,3 +163,14 @@ class Domain(ABC):
     ) -> list[ScalarMappable]:
         """Draw each panel's values in its colours, and the places of `data`; return the images."""
         raise TypeError(f"{self!r} has no map. Plot the result of predict.")
+
+
+def finish_map(axis: Axes, names: Sequence[Hashable], data: xr.DataArray | None) -> None:
+    """Mark the places of any readings, and name the axes. One far longer is not drawn to scale."""
+    if data is not None and data.ndim == 1 and len(data) <= 2000:
+        x, y = (data[name][data.notnull()] for name in names[:2])
+        axis.plot(x, y, "o", ms=3, mfc="w", mec="k", mew=0.4)
+    width, height = axis.dataLim.size
+    axis.set_aspect("equal" if height / 20 < width < height * 20 else "auto")
+    axis.set_xlabel(str(names[0]), parse_math=False)
+    axis.set_ylabel(str(names[1]), parse_math=False)

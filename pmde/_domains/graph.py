@@ -10,14 +10,17 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize
 from pytensor.graph import Variable
 from scipy import sparse
 from scipy.sparse.csgraph import shortest_path
 
 from pmde._domains.domain import Domain
 from pmde._inputs.arrays import list_rows, read_column, read_matrix, shape_of, to_floats
-from pmde._inputs.axes import Axis, RowAxis
+from pmde._inputs.axes import Axis, RowAxis, is_default, preview
 from pmde._inputs.limits import MOST_NODES, check_size
+from pmde._inputs.messages import warn
+from pmde._inputs.points import geometries
 from pmde._inputs.types import Data, Matrix
 from pmde._inputs.values import axes_of, columns_over, squared_up
 
@@ -29,7 +32,8 @@ class Graph(Domain):
     ----------
     adjacency
         A symmetric matrix, sparse or dense, whose nodes are 0 to N − 1; a DataFrame, whose index
-        names them; or a networkx graph, in its own order. Loops have no effect.
+        names them; or a graph or weights of networkx or libpysal, in their own order. Loops have no
+        effect.
     """
 
     _point_dim = "node"
@@ -42,6 +46,9 @@ class Graph(Domain):
 
             nodes = pd.Index(list(networkx.nodes(adjacency)), tupleize_cols=False)
             adjacency = networkx.to_scipy_sparse_array(adjacency)
+        elif hasattr(adjacency, "neighbors"):  # libpysal's Graph, or its older W
+            labels = getattr(adjacency, "unique_ids", getattr(adjacency, "id_order", ()))
+            nodes, adjacency = pd.Index(labels), getattr(adjacency, "sparse")  # noqa: B009
         elif len(axes := axes_of(adjacency)) == 2:
             if isinstance(adjacency, pd.DataFrame):
                 nodes = adjacency.index
@@ -53,7 +60,8 @@ class Graph(Domain):
         if (odd := (abs(W - W.T) > 1e-12 * (W + W.T)).tocoo()).nnz:
             raise ValueError(
                 f"adjacency is not symmetric, as at row {odd.row[0]}, column {odd.col[0]}. Use "
-                "Graph.from_edges, which takes each edge in one direction or in both."
+                "Graph.from_edges, which takes each edge in one direction or in both; libpysal's "
+                "weights must not be row-standardised."
             )
         self._edges = sparse.triu(W, 1, format="csr").tocoo()
         check_size("adjacency", W.shape[0], "nodes", MOST_NODES, "Use a smaller graph.")
@@ -145,6 +153,8 @@ class Graph(Domain):
         data: xr.DataArray | None,
         positions: Data | None,
     ) -> list[ScalarMappable]:
+        if (shapes := geometries(positions)) is not None:
+            return [_fill(self, shapes, *panel) for panel in panels]
         places, images = _read_positions(self, positions), list[ScalarMappable]()
         edges = places[np.column_stack([self._edges.row, self._edges.col])]
         for axis, values, colours in panels:
@@ -152,7 +162,7 @@ class Graph(Domain):
             x, y = places[self.nodes.get_indexer(values["node"].values)].T
             size = np.clip(6000 / self.size, 2, 80)
             images.append(axis.scatter(x, y, size, values, cmap=colours))
-            axis.set(xticks=[], yticks=[])
+            axis.set(xticks=[], yticks=[], aspect="equal")
         return images
 
 
@@ -198,3 +208,22 @@ def _read_positions(graph: Graph, positions: Data | None) -> np.ndarray:
     if positions.shape != (graph.size, 2):
         raise ValueError(f"positions has shape {positions.shape}. Give an x and a y for each node.")
     return positions
+
+
+def _fill(
+    graph: Graph, shapes: pd.Series, axis: Axes, values: xr.DataArray, colours: str
+) -> ScalarMappable:
+    """Colour the nodes' polygons."""
+    if not (shapes.index.is_unique and graph.nodes.isin(shapes.index).all()):
+        if len(shapes) != graph.size or not is_default(shapes.index):
+            raise ValueError(
+                f"geometry has {len(shapes)} shapes, indexed by {preview(shapes.index)}, for the "
+                f"nodes {preview(graph.nodes)}. Index it by the nodes' labels, with set_index."
+            )
+        warn("geometry is matched to the nodes by position. Index it by their labels to be sure.")
+        shapes = shapes.set_axis(graph.nodes)
+    image = ScalarMappable(Normalize(float(values.min()), float(values.max())), colours)
+    faces = image.to_rgba(values.values)
+    shapes.loc[values["node"].values].plot(ax=axis, color=faces, edgecolor="0.4", linewidth=0.3)
+    axis.set(xticks=[], yticks=[], xlabel="", ylabel="")
+    return image

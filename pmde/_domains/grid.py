@@ -1,7 +1,7 @@
 """Regular grids: their cells, their difference operators, and where points lie among them."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cached_property
 from itertools import combinations
 from math import prod
 
@@ -14,21 +14,21 @@ from matplotlib.cm import ScalarMappable
 from pytensor.graph import Variable
 from scipy import sparse
 
-from pmde._domains.domain import PLAIN, Difference, Domain
+from pmde._domains.domain import PLAIN, Difference, Domain, finish_map
 from pmde._inputs.arrays import (
-    as_pandas,
-    current,
     list_rows,
     shape_of,
     to_floats,
 )
-from pmde._inputs.axes import Axis, Coordinate
+from pmde._inputs.axes import Coordinate
 from pmde._inputs.limits import MOST_NODES, check_size
+from pmde._inputs.points import read_length, read_on, read_points
 from pmde._inputs.types import Data
-from pmde._inputs.values import axes_of, read_value
+from pmde._inputs.values import Value, read_value
+from pmde._ops.arrays import module
 
 BOUNDARIES = ("neumann", "periodic", "dirichlet", "free")
-
+type Boundary = str | Mapping[str, str] | None
 
 # Each kind's order, and its weights by offset. A "face" is the forward difference within
 # `gradient`; on a Dirichlet boundary it spans half a cell, and "wall" is the first face there.
@@ -89,13 +89,16 @@ class Grid(Domain):
     boundary
         For all axes, or a dict by axis whose default is the first of: ``"neumann"`` (no flux),
         ``"periodic"``, ``"dirichlet"`` (zero) and ``"free"`` (only the rows that fit are kept).
+    mask
+        True in the cells to keep, in the grid's shape. No flux crosses their edge, and
+        interpolation is renormalised over them. Results over the whole grid are NaN in the others.
     """
 
     _coords: Mapping[str, np.ndarray]
     _axes: tuple[Coordinate, ...]
 
     def __init__(
-        self, axes: Mapping[str, Data], boundary: str | Mapping[str, str] | None = None
+        self, axes: Mapping[str, Data], boundary: Boundary = None, mask: Data | None = None
     ) -> None:
         if not isinstance(axes, Mapping) or not 1 <= len(axes) <= 3:
             raise ValueError(
@@ -119,12 +122,66 @@ class Grid(Domain):
         self._steps = [axis.step for axis in self._axes]
         self._volume = abs(float(np.prod(self._steps)))
         self._widest_band = 128 if len(axes) == 1 else 0
+        self._names = list(axes)
+        if mask is not None:
+            flags = read_value("mask", mask).over(self._axes)
+            if (
+                flags.shape != self.shape
+                or not np.isin(flags.data, (0, 1)).all()
+                or not flags.data.any()
+            ):
+                raise ValueError(
+                    f"mask has shape {flags.shape}, but must be True or False in each cell of "
+                    f"{self.shape}, and keep some. Its axes go in the order {list(axes)}."
+                )
+            self._kept = None if flags.data.all() else np.flatnonzero(flags.data)
+
+    @classmethod
+    def around(
+        cls,
+        points: Data,
+        spacing: float | Sequence[float],
+        *,
+        margin: float = 0,
+        boundary: Boundary = None,
+    ) -> "Grid":
+        """The grid whose cell centres reach at least `margin` beyond scattered points.
+
+        The points' columns name the axes, by default x, y and z. `spacing` may differ by axis.
+        """
+        (values, names, crs), margin = (
+            read_points("points", points, (1, 2, 3)),
+            read_length("margin", margin, True),
+        )
+        steps = np.array([read_length("spacing", x) for x in np.ravel(spacing)])
+        if len(steps) not in (1, len(names)):
+            raise ValueError(
+                f"spacing has {len(steps)} values for the axes {names}. Give one for each."
+            )
+        counts = np.maximum(np.ceil((np.ptp(values, axis=0) + 2 * margin) / steps - 1e-9) + 1, 2)
+        check_size("spacing", counts.prod(), "cells", MOST_NODES, "Use a wider one.")
+        centres = (values.min(axis=0) + values.max(axis=0)) / 2
+        each = zip(names, centres, np.broadcast_to(steps, len(names)), counts, strict=True)
+        grid = cls({str(a): x + h * (np.arange(n) - (n - 1) / 2) for a, x, h, n in each}, boundary)
+        grid._crs = crs
+        return grid
+
+    @cached_property
+    def _nodes(self) -> np.ndarray:
+        """Each cell's node, or −1."""
+        nodes = np.full(prod(self.shape), -1)
+        nodes[slice(None) if self._kept is None else self._kept] = np.arange(self.size)
+        return nodes
 
     def __repr__(self) -> str:
         return f"<Grid {dict(zip(self._coords, self.shape, strict=True))}>"
 
     def _identity(self) -> list[object]:
-        return [[(name, x.tolist()) for name, x in self._coords.items()], self._boundaries]
+        return [
+            [(name, x.tolist()) for name, x in self._coords.items()],
+            self._boundaries,
+            np.ravel(self._kept).tolist(),
+        ]
 
     def _fold(self, axis: int, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cell and the sign that stand for an index up to one past the boundary."""
@@ -134,13 +191,41 @@ class Grid(Domain):
         outside = (index < 0) | (index >= n)
         return index.clip(0, n - 1), np.where(outside & (boundary == "dirichlet"), -1.0, 1.0)
 
+    def _across(self, axis: int, side: int) -> np.ndarray:
+        """The node beside each one, or −1 where mask removes it."""
+        index = self._fold(axis, np.arange(self.shape[axis]) + side)[0]
+        across = self._nodes.reshape(self.shape).take(index, axis).ravel()
+        return across if self._kept is None else across[self._kept]
+
     def _neighbours(self, axis: int, side: int) -> tuple[np.ndarray, np.ndarray]:
-        index, signs = self._fold(axis, np.arange(self.shape[axis]) + side)
-        cells = np.arange(self.size).reshape(self.shape)
-        return cells.take(index, axis).ravel(), self._along(axis, signs)
+        across, signs = (
+            self._across(axis, side),
+            self._fold(axis, np.arange(self.shape[axis]) + side)[1],
+        )
+        return np.where(across < 0, np.arange(self.size), across), self._along(axis, signs)
 
     def _components(self) -> np.ndarray:
-        return np.zeros(self.size, int)
+        if self._kept is not None:
+            return super()._components()
+        return np.full(self.size, -("dirichlet" in self._boundaries))
+
+    def _fluxes(self, a: int, b: int, k: Value) -> tuple[sparse.csr_array, Value, sparse.csr_array]:
+        k = self._on_nodes(k)
+        if a != b:
+            (outer, _), (inner, _) = (self._difference(Difference(x, "centered")) for x in (a, b))
+            return sparse.csr_array(-outer.T), k, inner
+        parts, values = [], k.data.ravel()
+        for kind, side in [("face", 1), ("wall", -1)][: 1 + (self._boundaries[a] == "dirichlet")]:
+            matrix, exists = self._difference(Difference(a, kind))
+            parts.append(
+                (matrix[exists], np.flatnonzero(exists), self._neighbours(a, side)[0][exists])
+            )
+        matrices, own, across = zip(*parts, strict=True)
+        G = sparse.vstack(matrices, format="csr")
+        if prod(k.shape) > 1:
+            u, v = values[np.concatenate(own)], values[np.concatenate(across)]
+            k = Value(k.name, 2 * u * v / module(u).where(u + v > 0, u + v, 1.0), G.shape[:1])
+        return sparse.csr_array(-G.T), k, G
 
     def _expand(self, name: str) -> list[dict[tuple[Difference, ...], float]]:
         seconds = [(Difference(axis, PLAIN),) * 2 for axis in range(len(self.shape))]
@@ -165,19 +250,24 @@ class Grid(Domain):
             fits = cells == 0
         if boundary == "dirichlet" and kind in ("face", "wall"):
             scale[0 if kind == "wall" else -1] *= 0.5**0.5
-        matrix = sparse.csr_array((n, n))
+        nodes, exists = np.arange(self.size), self._along(axis, fits)
+        if kind == "face":
+            exists = exists & (self._across(axis, 1) >= 0)
+        matrix, scale = sparse.csr_array((self.size,) * 2), self._along(axis, scale) * exists
         for offset, weight in weights.items():
-            columns, signs = self._fold(axis, cells + offset)
-            matrix += sparse.csr_array((weight * signs * scale * fits, (cells, columns)), (n, n))
-        factors = [matrix if a == axis else sparse.eye_array(m) for a, m in enumerate(self.shape)]
-        return sparse.csr_array(reduce(sparse.kron, factors)), self._along(axis, fits)
+            columns, signs = self._neighbours(axis, offset)
+            matrix += sparse.csr_array((weight * signs * scale, (nodes, columns)), matrix.shape)
+        return matrix, exists
 
     def _along(self, axis: int, values: np.ndarray) -> np.ndarray:
         """Spread values along one axis over all the cells."""
         shape = [-1 if a == axis else 1 for a in range(len(self.shape))]
-        return np.broadcast_to(values.reshape(shape), self.shape).ravel()
+        cells = np.broadcast_to(values.reshape(shape), self.shape).ravel()
+        return cells if self._kept is None else cells[self._kept]
 
     def _symbol(self, differences: Sequence[Difference]) -> np.ndarray | None:
+        if self._kept is not None:
+            return None
         symbol = np.ones(self.size, complex)
         for difference in differences:
             if (factor := self._eigenvalues(difference)) is None:
@@ -199,32 +289,9 @@ class Grid(Domain):
         values = np.sum([weight * shift[k] for k, weight in weights.items()], axis=0)
         return self._along(axis, values / self._steps[axis] ** order)
 
-    def _columns(self, name: str, X: Data) -> Data:
-        axes = list(self._coords)
-        if isinstance(X, Mapping) and not isinstance(X, xr.Dataset):
-            X = {key: np.atleast_1d(x) for key, x in X.items()}
-        X = as_pandas(X)
-        if isinstance(X, pd.DataFrame) and (named := [a for a in axes if a in X.columns]):
-            if named != axes:
-                raise ValueError(
-                    f"{name} has the columns {named} of the axes {axes}. Name them all."
-                )
-            return X[axes]
-        if not any(axis.is_labelled for axis in axes_of(X)):
-            return X
-        value, columns = read_value(name, X), Axis(len(axes), pd.Index(axes), what="grid's axes")
-        usual = [0, 1] if value.ndim == 2 else [int(len(axes) > 1)]
-        return value.arrange([Axis(), columns], usual)[0].data
-
     def _locate(self, name: str, X: Data) -> tuple[sparse.csr_array, dict[str, np.ndarray]]:
         axes = list(self._coords)
-        points = np.atleast_1d(to_floats(name, current(name, self._columns(name, X))))
-        points = points[:, None] if points.ndim == len(axes) == 1 else np.atleast_2d(points)
-        if points.shape[1:] != (len(axes),) or len(points) == 0:
-            raise ValueError(
-                f"{name} has shape {points.shape}, but needs rows with one column for each of "
-                f"{axes}."
-            )
+        points = read_on(name, self._columns(name, X), axes)
         first = np.array([axis.first for axis in self._axes])
         cells = np.column_stack([a.places(x) for a, x in zip(self._axes, points.T, strict=True)])
         outside = (cells < -0.5 - 1e-9) | (cells > np.array(self.shape) - 0.5 + 1e-9)
@@ -242,19 +309,31 @@ class Grid(Domain):
         left = np.floor(cells).astype(int)
         for axis in np.flatnonzero(np.array(self._boundaries) == "free"):
             left[:, axis] = left[:, axis].clip(0, self.shape[axis] - 2)
-        matrix = sparse.csr_array((len(points), self.size))
+        matrix, shares = sparse.csr_array((len(points), prod(self.shape))), np.zeros(len(points))
+        is_inside = np.zeros(len(points), bool)
         for corner in np.ndindex((2,) * len(axes)):
             index, signs = zip(
                 *(self._fold(a, left[:, a] + c) for a, c in enumerate(corner)), strict=True
             )
-            weights = np.where(corner, cells - left, 1 - cells + left).prod(axis=1) * np.prod(
-                signs, 0
-            )
+            weights = np.where(corner, cells - left, 1 - cells + left)
             where = np.arange(len(points)), np.ravel_multi_index(index, self.shape)
-            matrix += sparse.csr_array((weights, where), matrix.shape)
+            matrix += sparse.csr_array((weights.prod(1) * np.prod(signs, 0), where), matrix.shape)
+            if self._kept is not None:
+                is_kept = self._nodes[where[1]] >= 0
+                shares += is_kept * weights.prod(axis=1)
+                is_inside |= is_kept & (weights > 0.5 - 1e-9).all(axis=1)
+        if self._kept is not None:
+            if not is_inside.all():
+                raise ValueError(
+                    f"{name} lies in a cell that mask removes in {list_rows(~is_inside)}, such as "
+                    f"at {points[~is_inside][0].tolist()}. Keep that cell, or drop those rows."
+                )
+            matrix = sparse.diags_array(1 / shares) @ matrix[:, self._kept]
         return matrix, dict(zip(axes, points.T, strict=True))
 
     def _follow(self, X: Variable) -> tuple[Variable, Variable, Variable]:
+        if self._kept is not None:
+            return super()._follow(X)
         nodes, weights, inside = pt.zeros((1, 1), "int64"), pt.ones((1, 1)), np.array(True)
         for axis, (along, n) in enumerate(zip(self._axes, self.shape, strict=True)):
             cells = (X[:, axis, None].astype("float64") - along.first) / along.step
@@ -287,9 +366,5 @@ class Grid(Domain):
                 images.append(axis.pcolormesh(x, y, values.T, cmap=colours, rasterized=True))
             else:
                 images.append(axis.scatter(x, y, c=values, cmap=colours))
-            if data is not None and data.ndim == 1 and len(data) <= 2000:
-                seen = data[data.notnull()]
-                axis.plot(seen[across], seen[up], "o", ms=3, mfc="w", mec="k", mew=0.4)
-            axis.set_xlabel(across, parse_math=False)
-            axis.set_ylabel(up, parse_math=False)
+            finish_map(axis, self._names, data)
         return images

@@ -45,6 +45,8 @@ def on_faces(
         matrix, exists = domain._difference(atom)
         matrix = sparse.block_diag([matrix] * copies, "csr") if opened else matrix
         return matrix, np.tile(exists, copies), opened
+    if not domain._steps:
+        raise ValueError("operator has a coefficient between two derivatives. Use diffusion.")
     if not atom.opens:
         inner = 2 ** opened.index(axis)
         both = sparse.hstack([sparse.eye_array(inner * n)] * 2)

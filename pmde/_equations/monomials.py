@@ -62,7 +62,7 @@ def _expand(operator: Expression, domain: Domain, bind: Bind) -> list[Block]:
     if isinstance(operator, Named):
         return [dict(block.items()) for block in domain._expand(operator.name)]
     if isinstance(operator, Derivative):
-        axes = list(domain._coords)[: len(domain._steps)]
+        axes = domain._derivative_axes()
         if operator.axis not in axes and (operator.axis is not None or len(axes) != 1):
             raise ValueError(
                 f"operator holds {operator!r}, but the domain's axes are {axes}. Name one, as in "

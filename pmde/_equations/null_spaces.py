@@ -12,7 +12,7 @@ from pmde._domains.domain import Difference, Domain
 from pmde._domains.grid import Grid
 from pmde._equations.fluxes import Flux
 from pmde._equations.monomials import Monomial, expand
-from pmde._equations.operators import Expression, gradient, hessian, laplacian
+from pmde._equations.operators import Expression, Flow, Output, gradient, hessian, laplacian
 from pmde._inputs.arrays import read_matrix, shape_of
 from pmde._inputs.types import Matrix
 from pmde._inputs.values import Value
@@ -22,10 +22,10 @@ MOST_DIRECTIONS = 5000  # of a null space, that dense algebra handles at once
 
 def _constants(domain: Domain) -> sparse.csr_array:
     """An orthonormal basis of the functions that are constant on each connected component."""
-    if "dirichlet" in domain._boundaries:
-        return sparse.csr_array((domain.size, 0))
     owner = domain._components()
-    return sparse.csr_array((np.bincount(owner)[owner] ** -0.5, (np.arange(domain.size), owner)))
+    (nodes,), owner = np.nonzero(owner >= 0), owner[owner >= 0]
+    shape = domain.size, owner.max(initial=-1) + 1
+    return sparse.csr_array((np.bincount(owner)[owner] ** -0.5, (nodes, owner)), shape)
 
 
 def _polynomials(grid: Grid, degree: int) -> sparse.csr_array:
@@ -35,7 +35,7 @@ def _polynomials(grid: Grid, degree: int) -> sparse.csr_array:
         grid._along(axis, np.linspace(-1, 1, n) ** power)
         for axis, n in enumerate(grid.shape)
         for power in range(1, min(degree + 1, n))
-        if grid._boundaries[axis] == "free"
+        if grid._boundaries[axis] == "free" and grid._kept is None
     ]
     if not powers or not constants.shape[1]:
         return constants
@@ -91,7 +91,26 @@ def known_null_space(
     pure = len(found) == 1 and all(len(w) == longest and _is_of_laplacian(w) for w in every)
     if closed and longest and pure and found == form_of(laplacian**longest):
         return _constants(domain), 0
+    if any(isinstance(w[-1], Flow) for w in every if w) and all(map(_kills_constants, every)):
+        return _constants(domain), 0
     return sparse.csr_array((domain.size, 0)), 0
+
+
+def _kills_constants(monomial: Monomial) -> bool:
+    return bool(monomial) and isinstance(monomial[-1], Difference | Flow)
+
+
+def null_space_by_output(
+    monomials: list[list[Monomial]], domain: Domain, p: int
+) -> sparse.csr_array:
+    """For a block operator: the constants of each output that is only ever differenced."""
+    every = [monomial for block in monomials for monomial in block]
+    flat = [
+        o for o in range(p) if all(_kills_constants(w[:-1]) for w in every if w[-1] == Output(o, p))
+    ]
+    return sparse.csr_array(
+        sparse.kron(_constants(domain), sparse.eye_array(p, format="csr")[:, flat])
+    )
 
 
 def _is_of_laplacian(monomial: Monomial) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import groupby
 from numbers import Integral
 
@@ -166,6 +165,34 @@ class Operator(Expression):
         return f"Operator({self._matrix.shape[0]} × {self._matrix.shape[1]})"
 
 
+class Flow(Operator):
+    """The gradient within `diffusion`, which sends constants to zero."""
+
+
+@dataclass(frozen=True, repr=False)
+class Output(Expression):
+    """Picks one of a vector field's `count` outputs."""
+
+    index: int
+    count: int
+
+    def __repr__(self) -> str:
+        return f"f[{self.index}]"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diffusion(Expression):
+    """∇·(k∇), for one coefficient k or a square of them."""
+
+    k: Value | list[list[Value]]
+    _order = 2
+
+    def __repr__(self) -> str:
+        if isinstance(self.k, Value):
+            return f"diffusion({text_of(self.k)})"
+        return f"diffusion([{', '.join(f'[{", ".join(map(text_of, row))}]' for row in self.k)}])"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Stack(Expression):
     """Operators whose rows are stacked."""
@@ -248,21 +275,3 @@ def as_operator(
     if sparse.issparse(x):
         return Operator(x)
     return x if isinstance(x, Expression) else Coefficient(read_coefficient(name, x))
-
-
-def over_nodes(operator: Expression, axes: Sequence[Axis]) -> Expression:
-    """The operator with its coefficients and matrices in the order of a domain with `axes`."""
-
-    @cache
-    def arranged(part: Expression) -> Expression:
-        if isinstance(part, Coefficient):
-            return Coefficient(part.value.over(axes))
-        if isinstance(part, Lag):
-            raise ValueError("operator holds L, which belongs to DifferenceEquation. Use D.")
-        if isinstance(part, Stack):
-            return Stack(tuple(map(arranged, part.blocks)))
-        if isinstance(part, Sum | Product):
-            return type(part)(arranged(part.left), arranged(part.right))
-        return part._over(axes) if isinstance(part, Operator) else part
-
-    return arranged(operator)

@@ -8,7 +8,7 @@ from scipy import sparse
 from pmde._domains.domain import Difference, Domain
 from pmde._equations.fluxes import Flux, face_cells, on_faces
 from pmde._equations.monomials import Bind, Block, Monomial, expand, monomial_symbol
-from pmde._equations.operators import Expression, Operator
+from pmde._equations.operators import Expression, Operator, Output
 from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.values import Value
 from pmde._ops.arrays import Tensor, scatter
@@ -68,7 +68,7 @@ def _forecast(monomial: Monomial, grid: Domain) -> float:
 def _scale(paths: _Paths, value: Value, domain: Domain, opened: tuple[int, ...]) -> _Paths:
     """Multiply by a coefficient with one value for each row."""
     height = len(paths.exists) >> len(opened)
-    if value.shape not in [(height,), domain.shape][: 1 + (height == domain.size)]:
+    if value.shape not in [(height,), domain.shape][: 1 + (height == np.prod(domain.shape))]:
         raise ValueError(
             f"{value.name} has shape {value.shape}, but multiplies {height} rows. Give a "
             "scalar, or one value for each node."
@@ -83,8 +83,10 @@ def _scale(paths: _Paths, value: Value, domain: Domain, opened: tuple[int, ...])
 
 def _trace(monomial: Monomial, domain: Domain, room: float) -> _Paths:
     """A monomial's entries, if they fit in `room` bytes."""
-    nodes = np.arange(domain.size)
-    paths = _Paths(nodes, nodes, np.ones(domain.size), [], np.ones(domain.size, bool))
+    nodes = columns = np.arange(domain.size)
+    if monomial and isinstance(last := monomial[-1], Output):
+        monomial, columns = monomial[:-1], nodes * last.count + last.index
+    paths = _Paths(nodes, columns, np.ones(domain.size), [], np.ones(domain.size, bool))
     opened: tuple[int, ...] = ()
     for atom in reversed(monomial):
         if isinstance(atom, Value):
@@ -109,17 +111,24 @@ def _trace(monomial: Monomial, domain: Domain, room: float) -> _Paths:
         paths = paths.take(onward.col)
         paths = paths._replace(rows=onward.row, weights=paths.weights * onward.data, exists=exists)
         if not paths.factors:
-            total = sparse.coo_array((paths.weights, paths[:2]), (len(exists), domain.size))
+            total = sparse.coo_array((paths.weights, paths[:2]), (len(exists), columns[-1] + 1))
             total.sum_duplicates()
             paths = _Paths(total.row, total.col, total.data, [], exists)
     return paths
+
+
+def _masses(monomials: list[Monomial], domain: Domain, count: int) -> np.ndarray:
+    """Those of a block's `count` rows. A user's matrix whose rows are not the nodes gives 1."""
+    atoms = [atom for monomial in monomials[:1] for atom in monomial if not isinstance(atom, Value)]
+    masses = domain._masses(atoms[0] if atoms and isinstance(atoms[0], Difference) else None)
+    return np.broadcast_to(masses if np.size(masses) in (1, count) else 1.0, count)
 
 
 class Stencil:
     """The discretised operator. `sketch` gives arbitrary numbers in place of variables."""
 
     def __init__(
-        self, operator: Expression, domain: Domain, sketch: Bind, max_memory: float
+        self, operator: Expression, domain: Domain, sketch: Bind, max_memory: float, p: int = 1
     ) -> None:
         self._operator, self._domain = operator, domain
         #: The monomials of each block, without those whose coefficient is plainly zero.
@@ -128,7 +137,7 @@ class Stencil:
         ]
         #: For each block, which of its rows exist.
         self.exists: list[np.ndarray] = []
-        terms, height, room = [], 0, max_memory
+        terms, height, room, width, masses = [], 0, max_memory, domain.size * p, []
         if domain._steps:
             _refuse(
                 sum(
@@ -150,17 +159,20 @@ class Stencil:
             exists = np.all([paths.exists for paths in traced] or [np.zeros(0, bool)], axis=0)
             for monomial, paths in zip(monomials, traced, strict=True):
                 paths = paths.take(np.flatnonzero(exists[paths.rows] & (paths.weights != 0)))
-                keys = (height + np.cumsum(exists)[paths.rows] - 1) * domain.size + paths.columns
+                keys = (height + np.cumsum(exists)[paths.rows] - 1) * width + paths.columns
                 terms.append((b, monomial, keys, paths))
             self.exists.append(exists)
+            masses.append(_masses(monomials, domain, len(exists))[exists])
             height += int(exists.sum())
         keys = np.unique(np.concatenate([np.zeros(0, int), *(term[2] for term in terms)]))
         if not len(keys):
             raise ValueError(
                 "operator is zero on this domain. Check its coefficients and the domain."
             )
-        self.rows, self.columns = np.divmod(keys, domain.size)
-        self.shape = (height, domain.size)
+        self.rows, self.columns = np.divmod(keys, width)
+        self.shape = (height, width)
+        #: The mass of each row, or of all.
+        self.masses = np.concatenate(masses) if np.ndim(domain._volume) else domain._volume
         self._terms = [
             (b, monomial, np.searchsorted(keys, own), paths) for b, monomial, own, paths in terms
         ]

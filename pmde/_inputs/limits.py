@@ -4,6 +4,7 @@ MOST_ENTRIES = 10**8  # in one argument
 MOST_RESULTS = 10**9  # in one result
 MOST_KERNEL_ENTRIES = 20_000**2
 MOST_NODES = 2**25
+MOST_VERTICES = 2_000_000  # of a mesh that is generated
 MOST_DENSE_NODES = 5000
 MOST_TOGETHER, MOST_IN_ALL = 5000, 50_000  # values of a closed form: in one matrix, and in all
 MOST_ORDER = 100

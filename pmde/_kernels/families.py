@@ -1,18 +1,17 @@
-"""Matérn, oscillator, spline and seasonal processes in their usual parameters."""
+"""Oscillator, spline and seasonal processes in their usual parameters."""
 
-from math import gamma, pi
+from math import pi
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from pmde._domains.domain import Domain
 from pmde._domains.grid import Grid
+from pmde._domains.mesh import Mesh
 from pmde._equations.operators import D, gradient, hessian, laplacian
 from pmde._inputs.arrays import is_symbolic, to_floats, where
 from pmde._inputs.calendars import read_time_unit
-from pmde._inputs.limits import MOST_ORDER, check_size
-from pmde._inputs.messages import warn
+from pmde._inputs.limits import check_size
 from pmde._inputs.spans import in_units
 from pmde._inputs.types import Data, Duration
 from pmde._inputs.values import Value, check_deviation
@@ -24,7 +23,7 @@ from pmde._processes.linear import ODE, Equation
 from pmde._solvers.kalman.system import MOST_STATES, STEP, ZERO
 
 
-def _read(domain: Domain | None = None, **named: Coefficient) -> list[Value]:
+def read_positive(domain: Domain | None = None, **named: Coefficient) -> list[Value]:
     """The parameters, which must be positive."""
     values = [read_coefficient(name, raw) for name, raw in named.items()]
     for value in values:
@@ -32,83 +31,17 @@ def _read(domain: Domain | None = None, **named: Coefficient) -> list[Value]:
             bad = value.data < 0 if value.name == "amplitude" else value.data <= 0
             if bad.any():
                 raise ValueError(f"{value.name} is not positive{where(bad)}. Check its value.")
-    return values if domain is None else [value.over(domain._axes).bare() for value in values]
+    return values if domain is None else [domain._on_nodes(value).bare() for value in values]
 
 
-def _check_resolution(length_scale: Value, nu: float, grid: Grid) -> None:
-    """Warn if the cells are too coarse for the field to have the sd that was asked for."""
-    if is_symbolic(length_scale.data):
-        return
-    # The variance is a gamma mixture of heat kernels, on the lattice as in the continuum.
-    shortest, widest = length_scale.data.min(), max(map(abs, grid._steps))
-    times = special.gammaincinv(nu, (np.arange(400) + 0.5) / 400) * shortest**2 / (2 * nu)
-    cells = np.minimum(2 * times[:, None] / np.square(grid._steps), 1e6)
-    ratio = np.mean(np.prod(np.sqrt(2 * pi * cells) * special.i0e(cells), axis=1)) ** 0.5
-    if abs(ratio - 1) > 0.15:
-        warn(
-            f"length_scale is {shortest:.3g}, and the cells are up to {widest:.3g} wide, so the "
-            f"field's sd is {ratio:.2f} of amplitude. Use cells under a third of length_scale; "
-            "for variation that the grid cannot resolve, use sigma."
-        )
-
-
-def _axes(domain: Domain) -> int:
-    if not isinstance(domain, Grid):
+def dimensions(domain: Domain) -> int:
+    """Those of a domain that has distances."""
+    if not isinstance(domain, Grid | Mesh):
         raise TypeError(
-            f"domain is a {type(domain).__name__}, but a length scale needs a Grid. On a graph, "
-            "write Field(kappa**2 - laplacian, graph) or Field(gradient, graph)."
+            f"domain is a {type(domain).__name__}, but a length scale needs a Grid or a Mesh. On a "
+            "graph, write Field(kappa**2 - laplacian, graph) or Field(gradient, graph)."
         )
-    return len(domain.shape)
-
-
-def matern(
-    amplitude: Coefficient,
-    length_scale: Coefficient,
-    nu: float | None = None,
-    domain: Grid | None = None,
-    **options: Any,
-) -> ODE | Field:
-    """The Matérn process with standard deviation `amplitude`, and `length_scale` as in `pm.gp`.
-
-    With κ = √(2ν)/length_scale, it is the `ODE` of (D + κ)^(ν + ½), which is exact. On a grid of d
-    axes it is the `Field` of (κ² − Δ)^((ν + d/2)/2), which is Matérn for fine cells away from the
-    boundary.
-
-    Parameters
-    ----------
-    nu
-        The smoothness. ν + d/2 must be whole, with d = 1 in time; the default makes it 2.
-    domain
-        A `Grid`, or None for time.
-    options
-        For `ODE` or `Field`, such as `mean`, `name` and `time_unit`.
-
-    Examples
-    --------
-    >>> from pmde import kernels
-    >>> kernels.matern(2, 1, nu=0.5).kernel([0], [0, 1]).round(3)
-    array([[4.   , 1.472]])
-    """
-    d = 1 if domain is None else _axes(domain)
-    nu = 2 - d / 2 if nu is None else nu
-    if is_symbolic(nu) or not nu > 0 or (nu + d / 2) % 1:
-        raise ValueError(
-            f"nu is {nu}, but only a positive number with nu + {d / 2:g} whole has a sparse "
-            f"precision. Use {1 - d % 2 / 2:g}, {2 - d % 2 / 2:g} and so on."
-        )
-    check_size("nu", nu + d / 2, "orders", MOST_ORDER, "Use a smaller nu.")
-    amplitude, length_scale = _read(domain, amplitude=amplitude, length_scale=length_scale)
-    order, kappa = (
-        round(nu + d / 2),
-        derive("length_scale", lambda x: (2 * nu) ** 0.5 / x, length_scale),
-    )
-    factor = (gamma(order) / gamma(nu) * (4 * pi) ** (d / 2)) ** 0.5
-    noise = derive("noise", lambda a, k: a * k**nu * factor, amplitude, kappa)
-    if domain is None:
-        return ODE((D + kappa) ** order, noise, **options)
-    _check_resolution(length_scale, nu, domain)
-    even = (derive("length_scale", lambda k: k**2, kappa) - laplacian) ** (order // 2)
-    return Field([kappa * even, gradient * even] if order % 2 else even, domain, noise, **options)
+    return len(domain.shape) if isinstance(domain, Grid) else 2
 
 
 def oscillator(
@@ -119,7 +52,7 @@ def oscillator(
     `period` is the undamped one. A swing dies to 1/e in quality/π periods, and ``quality=0.5`` is
     critical damping. `options` go to `ODE`.
     """
-    amplitude, period, quality = _read(amplitude=amplitude, period=period, quality=quality)
+    amplitude, period, quality = read_positive(amplitude=amplitude, period=period, quality=quality)
     omega = derive("period", lambda x: 2 * pi / x, period)
     damping = derive("quality", lambda w, q: w / q, omega, quality)
     noise = derive("noise", lambda a, w, q: a * (2 * w**3 / q) ** 0.5, amplitude, omega, quality)
@@ -140,16 +73,21 @@ def spline(
     walk or a membrane, and order 2 a cubic spline or a thin plate. Natural splines on a `Grid`
     need ``boundary="free"``. `options` go to `ODE` or `Field`.
     """
-    d = 1 if domain is None else _axes(domain)
+    d = 1 if domain is None else dimensions(domain)
     if order not in range(1, 3 if d > 1 else 100):
         raise ValueError(
             f"order is {order!r}. Give a whole number from 1; on several axes, 1 or 2."
         )
-    amplitude, length_scale = _read(domain, amplitude=amplitude, length_scale=length_scale)
+    amplitude, length_scale = read_positive(domain, amplitude=amplitude, length_scale=length_scale)
     noise = derive("noise", lambda a, x: a / x ** (order - d / 2), amplitude, length_scale)
     if domain is None:
         return ODE(D**order, noise, **options)
-    return Field({1: gradient, 2: hessian}.get(order, D**order), domain, noise, **options)
+    return Field(
+        {1: gradient, 2: laplacian if isinstance(domain, Mesh) else hessian}.get(order, D**order),
+        domain,
+        noise,
+        **options,
+    )
 
 
 def _harmonics(raw: Data | None, whole: float | None) -> np.ndarray:
@@ -195,7 +133,7 @@ def seasonal(
     >>> kernels.seasonal(12).null_space(range(24)).shape
     (24, 11)
     """
-    (length,) = _read(period=in_units("period", period, read_time_unit(time_unit)))
+    (length,) = read_positive(period=in_units("period", period, read_time_unit(time_unit)))
     check_deviation(sd := read_coefficient("noise", noise))
     if max(length.ndim, sd.ndim) > 1:
         raise ValueError("period and noise must be scalars, or have one value for each unit.")

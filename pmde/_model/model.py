@@ -163,13 +163,14 @@ class Model[C: Component](ABC):
 
     def pick(self, component: str | int | None) -> list[int]:
         """The terms that `component` picks."""
-        names = [term.name for term in self.terms]
+        owners = np.cumsum([not getattr(term, "continues", False) for term in self.terms]) - 1
+        names = [term.name for term in self.terms if not getattr(term, "continues", False)]
         if component is None:
-            return list(range(len(names)))
+            return list(range(len(owners)))
         if isinstance(component, int | np.integer) and -len(names) <= component < len(names):
-            return [int(component) % len(names)]
+            return np.flatnonzero(owners == int(component) % len(names)).tolist()
         if isinstance(component, str) and names.count(component) == 1:
-            return [names.index(component)]
+            return np.flatnonzero(owners == names.index(component)).tolist()
         raise ValueError(
             f"component={component!r} does not pick one term of the sum, whose names are "
             f"{names}. Give a name that occurs once, or a position."

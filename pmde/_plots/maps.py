@@ -1,5 +1,8 @@
 """Figures of a field."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import xarray as xr
 
 from pmde._domains.domain import Domain
@@ -27,6 +30,31 @@ def plot_line(
     return plot_fit(_as_series(prediction, axis), data, on_scale, label, ax, xlabel=axis)
 
 
+def plot_maps(
+    domain: Domain,
+    views: Sequence[tuple[str, xr.Dataset, xr.DataArray | None]],
+    positions: Data | None,
+    ax: Panels | None,
+    shared: bool = False,
+) -> Panels:
+    """Draw the mean and the sd of some predictions, each with its title and the places of its data.
+
+    If they are `shared`, as the times of one field are, they run across on common colour scales.
+    """
+    axes = panels(2 * len(views), ax, len(views) if shared else 2)
+    grid = axes.reshape(2, -1) if shared else axes.reshape(-1, 2).T
+    for row, (name, colours) in zip(grid, _COLOURS.items(), strict=True):
+        limits = [f([view[name] for _, view, _ in views]) for f in (np.nanmin, np.nanmax) if shared]
+        for axis, (title, view, data) in zip(row, views, strict=True):
+            (image,) = domain._draw([(axis, view[name], colours)], data, positions)
+            axis.set_title(f"{title}: {name}", parse_math=False)
+            if shared:
+                image.set_clim(*limits)
+            if not shared or axis is row[-1]:
+                axis.figure.colorbar(image, ax=axis)
+    return axes
+
+
 def plot_map(
     domain: Domain,
     prediction: xr.Dataset,
@@ -35,10 +63,11 @@ def plot_map(
     positions: Data | None,
     ax: Panels | None,
 ) -> Panels:
-    """Draw the mean and the sd of a prediction, and the places of the data."""
-    axes = panels(2, ax, 2)
-    maps = [(axis, prediction[x], _COLOURS[x]) for axis, x in zip(axes, _COLOURS, strict=True)]
-    for axis, name, image in zip(axes, _COLOURS, domain._draw(maps, data, positions), strict=True):
-        axis.set_title(f"{label}: {name}", parse_math=False)
-        axis.figure.colorbar(image, ax=axis)
-    return axes
+    """`plot_maps`, with a row for each output."""
+    if "output" not in prediction.dims:
+        return plot_maps(domain, [(label, prediction, data)], positions, ax)
+    views = [
+        (f"{label}, {x}", prediction.isel(output=i), None if data is None else data.isel(output=i))
+        for i, x in enumerate(prediction["output"].values)
+    ]
+    return plot_maps(domain, views, positions, ax)

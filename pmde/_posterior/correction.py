@@ -42,7 +42,7 @@ def _weigh(
     fitted, y = laplace.model.codes.repeat(laplace.model.p), laplace.y.ravel()
     weights, picked = np.empty(len(index)), np.empty((len(index), *query.targets.shape))
     batches = query.batches(source, list(index), repeat(paths), rng, show, partial(_mirrored, rng))
-    for i, (batch, (_, own, found)) in enumerate(batches):
+    for i, (batch, (_, own, found, _)) in enumerate(batches):
         assert found is not None and batch.fitted is not None
         f = batch.fitted()
         gap, excess = f - found.c, log_density(*own, y, f + found.offset) - found.value

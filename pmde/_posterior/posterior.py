@@ -9,6 +9,7 @@ from pmde._inputs.coordinates import plain_labels
 from pmde._inputs.doses import Doses
 from pmde._inputs.draws import Draws
 from pmde._inputs.messages import warn
+from pmde._inputs.points import geometries
 from pmde._inputs.types import Data, Dims, Idata, Matrix, Seed
 from pmde._inputs.varying import Coefficient
 from pmde._model.additive.model import Additive
@@ -388,6 +389,7 @@ class Posterior:
         covariates: Data | None = None,
         average: Data = 0,
         positions: Data | None = None,
+        geometry: Data | None = None,
         progressbar: bool = True,
     ) -> Panels:
         """Plot the data, the mean and its uncertainty. Returns the axes, which `ax` may supply.
@@ -399,7 +401,9 @@ class Posterior:
         the bands on theirs. Doses are marked along the bottom.
 
         Other fields get maps of the mean and the sd. A grid of three axes shows its middle slice
-        along the last. `positions` places a graph's nodes, as (nodes, 2) or a dict by label. The
+        along the last. `positions` places a graph's nodes, as (nodes, 2) or a dict by label, and
+        `geometry`, a GeoSeries indexed by label, gives their polygons. A `PDE` is drawn at up to
+        six of its steps, or at the times in `at`. The
         other arguments are those of `predict`.
 
         A sum of effects gets a panel for each, or for `component`: intervals for coefficients and
@@ -407,7 +411,11 @@ class Posterior:
         """
         request = Request(at, states, component, inputs, unit, None, doses, covariates, average)
         plain = at is None and pred_noise is False and isinstance(offset, int) and not offset
-        if isinstance(self._model, Additive) and plain:
+        if geometry is not None and geometries(positions := geometry) is None:
+            raise TypeError(
+                "geometry must be a GeoSeries or a GeoDataFrame. Pass points as positions."
+            )
+        if type(self._model) is Additive and plain:
             self._model.check(request)
             found = self.effects(idata, correct_mean=True, progressbar=progressbar)
             terms = [self._model.terms[i] for i in self._model.pick(component)]

@@ -1,29 +1,74 @@
-"""Equations on grids and graphs."""
+"""Equations on grids, meshes and graphs."""
+
+from math import prod
+
+import numpy as np
 
 from pmde._domains.domain import Domain
-from pmde._equations.operators import Expression, as_operator, over_nodes
-from pmde._inputs.types import Data, Matrix
-from pmde._inputs.values import columns_over, read_value
-from pmde._model.field.equation import DomainEquation
+from pmde._equations.lowering import read_operator
+from pmde._equations.operators import Expression, Stack
+from pmde._inputs.arrays import is_symbolic, to_floats
+from pmde._inputs.types import Data, Matrix, Tensor
+from pmde._inputs.values import Value, columns_over, read_value
+from pmde._model.field.equation import ByBlock, DomainEquation
+from pmde._ops.arrays import module
 from pmde._processes.process import Process
 
 SOLVERS = ("auto", "banded", "supernodal", "fourier")
 
 
+def on_nodes(name: str, raw: Data, domain: Domain) -> Value:
+    """Read a coefficient of a field. It may be missing where a mask leaves no node."""
+    value = domain._on_nodes(read_value(name, raw, missing=domain._kept is not None))
+    if not is_symbolic(value.data):
+        to_floats(name, value.data)
+    return value
+
+
+def _each(name: str, raw: Data, domain: Domain, count: int, what: str) -> Tensor:
+    """A coefficient for each of `count` outputs or block rows, as (count, 1 or nodes)."""
+    if not isinstance(raw, list | tuple):
+        value = read_value(name, raw)
+        raw = [value.data[i] for i in range(count)] if value.shape == (count,) else [value] * count
+    values = [on_nodes(name, x, domain) for x in raw]
+    width, xp = max(prod(x.shape) for x in values), module(*(x.data for x in values))
+    if len(values) != count or any(prod(x.shape) not in (1, domain.size) for x in values):
+        raise ValueError(
+            f"{name} does not fit the operator's {count} {what}. Give a list with an entry for "
+            "each, which is a scalar or has one value for each node."
+        )
+    return xp.stack([x.data.ravel() * np.ones(width) for x in values])
+
+
+def _by_row(name: str, raw: Data, domain: Domain, rows: int) -> Value:
+    if not rows:
+        return on_nodes(name, raw, domain)
+    value = read_value(name, _each(name, raw, domain, rows, "block rows"))
+    return ByBlock(name, value.data, value.shape)
+
+
+def _by_output(mean: Data, domain: Domain, p: int) -> Value:
+    if p == 1:
+        return on_nodes("mean", mean, domain)
+    data = _each("mean", mean, domain, p, "outputs").T * np.ones((domain.size, 1))
+    return Value("mean", data.ravel(), (domain.size * p,))
+
+
 class Field(Process[DomainEquation]):
-    """The equation operator·f = forcing + noise·w on a grid or a graph.
+    """The equation operator·f = forcing + noise·w on a grid, a mesh or a graph.
 
     Every coefficient may be a number or a PyMC variable, scalar or with one value for each node.
 
     Parameters
     ----------
     operator
-        A polynomial in ``D["x"]``, `laplacian`, `gradient`, `hessian` and `Operator`. A list
-        stacks rows.
+        A polynomial in ``D["x"]``, `laplacian`, `gradient`, `hessian`, `diffusion` and `Operator`.
+        A list stacks rows. A nested list is a block operator with a column for each output; `noise`
+        and `forcing` may then list an entry for each block row, and `mean` one for each output.
     domain
-        A `Grid` or a `Graph`.
+        A `Grid`, a `Mesh` or a `Graph`.
     noise
-        A row's standard deviation is `noise` on a graph, and `noise`/√(cell volume) on a grid.
+        A row's standard deviation is `noise` on a graph, and `noise`/√mass on a grid or a mesh.
     forcing
         The right-hand side. The prior mean is the least-squares solution.
     mean
@@ -67,7 +112,8 @@ class Field(Process[DomainEquation]):
     ) -> None:
         if not isinstance(domain, Domain):
             raise TypeError(
-                f"domain is a {type(domain).__name__}. Wrap it in pmde.Grid or pmde.Graph."
+                f"domain is a {type(domain).__name__}. Wrap it in pmde.Grid, pmde.Mesh or "
+                "pmde.Graph."
             )
         for argument, value, choices in [
             ("null", null, ("flat", "zero")),
@@ -75,12 +121,15 @@ class Field(Process[DomainEquation]):
         ]:
             if not isinstance(value, str) or value not in choices:
                 raise ValueError(f"{argument} must be one of {choices}, not {value!r}.")
+        expression, p = read_operator(operator, domain)
+        rows = len(expression.blocks) if p > 1 and isinstance(expression, Stack) else 0
         term = DomainEquation(
-            over_nodes(as_operator(operator, "operator"), domain._axes),
+            expression,
             domain,
-            read_value("noise", noise).over(domain._axes),
-            forcing=read_value("forcing", 0 if forcing is None else forcing).over(domain._axes),
-            mean=read_value("mean", mean).over(domain._axes),
+            _by_row("noise", noise, domain, rows),
+            forcing=_by_row("forcing", 0 if forcing is None else forcing, domain, rows),
+            mean=_by_output(mean, domain, p),
+            p=p,
             null=null,
             scaled=scaled,
             null_basis=columns_over("null_basis", null_basis, domain._axes),

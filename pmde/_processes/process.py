@@ -60,7 +60,8 @@ class Process[C: Component](Operand):
     @property
     def name(self) -> str | None:
         """The name of an equation; a sum has none."""
-        return self._terms[0].name if len(self._terms) == 1 else None
+        first, *others = self._terms
+        return first.name if all(getattr(x, "continues", False) for x in others) else None
 
     def __repr__(self) -> str:
         lines = [f"{term.name}: " * bool(term.name) + repr(term) for term in self._terms]

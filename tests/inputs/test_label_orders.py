@@ -24,6 +24,8 @@ from pmde.sklearn import PrimalClassifier, PrimalRegressor, ProcessKernel
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 UNLABELLED = {
+    "correct_mean",
+    "geometry",
     *("name", "draws", "random_seed", "progressbar", "ax", "states", "component", "per", "paths"),
     *("independent", "reparameterize", "given", "likelihood", "unit_dim", "hold", "time_unit"),
     *("null", "scaled", "solver", "max_memory", "domain", "prob", "chain", "draw", "t", "omega"),
@@ -112,7 +114,7 @@ def ask_posterior(posterior, pool, idata, absent):
     """The result of every method, but for those that are `absent` for this kind of fit."""
     pool = {**pool, "idata": idata, "random_seed": 0, "name": "ahead"}
     results = {}
-    for name in sorted(methods(posterior) - absent):
+    for name in sorted(methods(posterior) - absent - {"effects", "sample_effects"}):
         found = call(getattr(posterior, name), pool)
         if name == "compute_log_likelihood":
             found = found["log_likelihood"].to_dataset()

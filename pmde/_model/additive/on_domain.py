@@ -1,5 +1,6 @@
 """A field as an effect."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -11,6 +12,7 @@ from scipy import linalg, sparse
 
 from pmde._domains.domain import Domain
 from pmde._inputs.arrays import is_symbolic, list_rows
+from pmde._inputs.points import geometries
 from pmde._inputs.tables import Table, extend, factorise
 from pmde._inputs.types import Tensor
 from pmde._model.additive.network import Network, add, identity, multiply, select
@@ -25,7 +27,36 @@ from pmde._ops.arrays import module
 from pmde._ops.sparse_tensor import SparseTensor
 
 
-def _proper(term: DomainEquation) -> Network:
+def locate(
+    domain: Domain, table: Table, columns: tuple[Hashable, ...]
+) -> tuple[sparse.csr_array, dict[str, np.ndarray]]:
+    """`Domain._locate` for some columns: labels, coordinates, or one of geometries."""
+    title, first = table.title(columns), table.frame.get(columns[0])
+    if len(columns) == 1 and geometries(first) is not None:
+        return domain._locate(title, first)
+    if not domain._names:
+        return domain._locate(title, table.labels(columns))
+    return domain._locate(title, pd.DataFrame({x: table.column(x) for x in columns}))
+
+
+def grid_of(
+    domain: Domain, columns: tuple[Hashable, ...], p: int = 1, **first: tuple[object, pd.Index]
+) -> xr.DataArray:
+    """The positions of `Part.own` over some `first` axes and a whole domain."""
+    named = len(columns) == len(domain._coords) == 1 and not domain._places
+    axes = {dim: (columns[0] if named else None, x) for dim, x in domain._coords.items()}
+    grid = positions(**first, **axes, **({"output": (None, np.arange(p))} if p > 1 else {}))
+    if domain._kept is not None and np.isnan(domain._outside):
+        is_kept = xr.DataArray(
+            domain._everywhere.sum(axis=1).reshape(domain.shape) > 0, dims=list(axes)
+        )
+        grid = grid.copy(
+            data=np.where(is_kept.broadcast_like(grid).transpose(*grid.dims), grid, -1)
+        )
+    return grid.assign_coords(domain._places)
+
+
+def proper(term: DomainEquation) -> Network:
     """A field at its nodes, projected off its null space."""
     (entries, u), (constant, loss) = term.rows(own_data), term.constant(own_data)
     if not is_symbolic(loss):
@@ -33,7 +64,7 @@ def _proper(term: DomainEquation) -> Network:
     (s, b), possible = term.pinned(entries, u), term.is_possible(own_data)
     constant = module(constant, possible).where(possible, constant, -np.inf)
     network = replace(
-        Network.of_sources(identity(term.domain.size)),
+        Network.of_sources(identity(term.size)),
         R=SparseTensor.of(term.pattern, s),
         b=b,
         constant=constant + term.pin_constant(entries),
@@ -53,6 +84,10 @@ class OnDomain(Placed[DomainEquation]):
     def domain(self) -> Domain:
         return self.terms[0].domain
 
+    def __post_init__(self) -> None:
+        if self.centered and self.terms[0].p > 1:
+            raise ValueError(f"centered is one constraint, but {self.name!r} has several outputs.")
+
     def check_factor(self) -> None:
         means = [term.mean.data for term in self.terms]
         forced = any(term.is_forced for term in self.terms)
@@ -60,10 +95,7 @@ class OnDomain(Placed[DomainEquation]):
 
     def locate(self, table: Table) -> sparse.csr_array:
         """The matrix from the nodes to the rows of `table`."""
-        title, columns = table.title(self.columns), self.columns
-        if self.domain._point_dim == "node":
-            return self.domain._locate(title, table.labels(columns))[0]
-        return self.domain._locate(title, pd.DataFrame({x: table.column(x) for x in columns}))[0]
+        return locate(self.domain, table, self.columns)[0]
 
     def bind(self, setting: Setting) -> Part:
         table = setting.table
@@ -86,8 +118,16 @@ class FieldPart(Part):
     fitted: int  # how many of the labels the fit has
     projected: bool
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "p", self.effect.terms[0].p)
+
     def __len__(self) -> int:
         return len(self.codes)
+
+    @cached_property
+    def _entries(self) -> Design:
+        """A row for each output."""
+        return Design.of(self.design).for_outputs(self.p)
 
     @cached_property
     def _basis(self) -> sparse.csr_array:
@@ -119,29 +159,29 @@ class FieldPart(Part):
         return V[:, np.delete(np.arange(V.shape[1]), j)], 2 * np.log(abs(shares[j]))
 
     def network(self) -> Network:
-        terms, size, (V, constant) = self.effect.terms, self.effect.domain.size, self.directions
+        terms, size, (V, constant) = self.effect.terms, self.effect.terms[0].size, self.directions
         flat = replace(Network.of_sources(SparseTensor.of(V), True), constant=np.asarray(constant))
-        network, copy = add([*map(_proper, terms), flat]), np.zeros(size, int)
+        network, copy = add([*map(proper, terms), flat]), np.zeros(size, int)
         if self._is_centred:
             mean = network.A.after(sparse.csr_array(np.full((1, size), 1 / size)))
             is_flat = self._basis.shape[1] > 0
             network = (
                 network.less(select(copy, 1), mean) if is_flat else network.conditioned(mean, copy)
             )
-        level = Design.of(self.design).level(terms, own_data)
-        network = replace(network, A=network.A.after(self.design), level=level)
+        level = self._entries.level(terms, own_data)
+        network = replace(network, A=network.A.after(self._entries.matrix), level=level)
         if not self.effect.by:
             return network
         count = len(self.labels)
         copies = replace(Network.of_sources(identity(count)), fitted=np.arange(count) < self.fitted)
-        return multiply(copies, network, self.codes, np.arange(len(self)))
+        return multiply(copies, network, self.codes.repeat(self.p), np.arange(len(network.A)))
 
     @property
     def parameters(self) -> list[Tensor]:
         return [value.data for term in self.effect.terms for value in term.variables]
 
     def dense(self, numbers: Numbers) -> Prior:
-        terms, size = self.effect.terms, self.effect.domain.size
+        terms, size, codes = self.effect.terms, self.effect.terms[0].size, self.codes.repeat(self.p)
         variables = [value for term in terms for value in term.variables]
         bind, nodes = (
             binder(variables, [next(numbers) for _ in variables]),
@@ -152,17 +192,19 @@ class FieldPart(Part):
         if self._is_centred:
             rest = linalg.null_space(np.linalg.lstsq(prior.H, np.ones(size))[0][None])
             prior = dense_centred(prior, np.full(size, 1 / size), level, prior.H @ rest)
-        A, same = self.design, self.codes[:, None] == np.arange(len(self.labels))
-        H = (same[:, :, None] * (A @ prior.H)[:, None]).reshape(len(self), -1)
+        A, same = self._entries.matrix, codes[:, None] == np.arange(len(self.labels))
+        H = (same[:, :, None] * (A @ prior.H)[:, None]).reshape(len(codes), -1)
         mean = A @ (prior.mean - level) + Design.of(A).level(terms, bind)
-        return Prior(mean, (A @ prior.K @ A.T) * same[:, self.codes], H)
+        return Prior(mean, (A @ prior.K @ A.T) * same[:, codes], H)
 
     def flat(self) -> sparse.csr_array:
         V = self.directions[0]
-        H = self.design @ V
+        H = self._entries.matrix @ V
         if self._is_centred and V.shape[1]:
             H = sparse.csr_array(H - np.outer(self.design.sum(axis=1), V.mean(axis=0)))
-        return select(self.codes, len(self.labels)).by_row(SparseTensor.of(H)).matrix()
+        return (
+            select(self.codes.repeat(self.p), len(self.labels)).by_row(SparseTensor.of(H)).matrix()
+        )
 
     def _with(self, design: sparse.csr_array, codes: np.ndarray, labels: pd.Index) -> Self:
         design = sparse.vstack([self.design, design], format="csr")
@@ -179,14 +221,11 @@ class FieldPart(Part):
 
     def own(self) -> tuple[Self, xr.DataArray]:
         effect, domain = self.effect, self.effect.domain
-        codes, nodes = np.divmod(np.arange(len(self.labels) * domain.size), domain.size)
-        named = len(effect.columns) == len(domain._coords) == 1
-        axes = {"unit": (effect.by_column, self.labels)} if effect.by else {}
-        axes |= {
-            dim: (effect.columns[0] if named else None, x) for dim, x in domain._coords.items()
-        }
-        design = sparse.eye_array(domain.size, format="csr")[nodes]
-        return self._with(design, codes, self.labels), positions(**axes)
+        whole = domain._everywhere
+        codes, places = np.divmod(np.arange(len(self.labels) * whole.shape[0]), whole.shape[0])
+        first = {"unit": (effect.by_column, self.labels)} if effect.by else {}
+        grid = grid_of(domain, effect.columns, self.p, **first)
+        return self._with(whole[places], codes, self.labels), grid
 
     def places(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         (time, unit), by = super().places(table), self.effect.by

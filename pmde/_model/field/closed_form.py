@@ -14,7 +14,8 @@ from pmde._solvers import dense
 
 def _rescaling(term: DomainEquation, V: np.ndarray) -> np.ndarray:
     """The factors for ``scaled=True``, over those that the sparse solver found."""
-    R = term.stencil.matrix(np.asarray(term._entries))
+    masses = np.sqrt(term.stencil.masses) * np.ones(term.stencil.shape[0])
+    R = term.stencil.matrix(np.asarray(term._entries) * masses[term.stencil.rows])
     U = term.dense_factor(R, np.zeros(R.shape[0]))[0]
     variances = (dense.loadings(U, V, sparse.eye_array(len(V))) ** 2).sum(axis=0)
     owner = connected_components(abs(R.T) @ abs(R), directed=False)[1]
@@ -22,12 +23,12 @@ def _rescaling(term: DomainEquation, V: np.ndarray) -> np.ndarray:
     for component in np.unique(owner[varies]):
         rows = term.stencil.rows[owner[term.stencil.columns] == component]
         factors[rows] = np.exp(np.log(variances[varies & (owner == component)]).mean() / 2)
-    return factors / term._scales
+    return masses * factors / term._scales
 
 
 def prior_at(terms: tuple[DomainEquation, ...], bind: Bind, designs: list[Design]) -> Prior:
     """A sum of fields at the rows of `designs`, one after another."""
-    if (size := terms[0].domain.size) > MOST_DENSE_NODES:
+    if (size := terms[0].size) > MOST_DENSE_NODES:
         raise ValueError(
             f"The closed form is dense, and the domain has {size} nodes; the limit is "
             f"{MOST_DENSE_NODES}. Use the same equation on a coarser domain."
@@ -36,7 +37,7 @@ def prior_at(terms: tuple[DomainEquation, ...], bind: Bind, designs: list[Design
     mean, K = np.concatenate([d.level(terms, bind) for d in designs]), np.zeros((A.shape[0],) * 2)
     for term in terms:
         (entries, u), V = term.rows(bind), term.basis.toarray()
-        if np.ndim(term._scales):
+        if term.is_scaled:
             factors = _rescaling(term, V)
             entries, u = entries * factors[term.stencil.rows], u * factors
         U, centre = term.dense_factor(term.stencil.matrix(entries), u)

@@ -119,7 +119,9 @@ class InverseCovariance(Covariance):
                 "null='zero', or use kernel with null_space."
             )
         self._terms, self._domain = terms, terms[0].domain
-        super().__init__(len(self._domain.shape))
+        if terms[0].p > 1:
+            raise ValueError("cov_func takes a field with one output. Use kernel, or observe.")
+        super().__init__(len(self._domain._names) or 1)
 
     def _points(self, name: str, X: Matrix) -> Points:
         X = X.data if isinstance(X, Constant) else X

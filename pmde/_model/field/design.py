@@ -17,7 +17,7 @@ from pmde._inputs.frames import row_axis
 from pmde._inputs.types import Coordinates, Data, Dims, Matrix, Tensor
 from pmde._inputs.values import Value, read_value
 from pmde._model.field.equation import DomainEquation
-from pmde._ops.arrays import apply
+from pmde._ops.arrays import apply, module
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,7 @@ class Design:
     axes: tuple[Axis, ...] = ()  # the domain's, if the rows are all its nodes
     functionals: bool = False
     positions: np.ndarray | None = None  # where each row was, if they have been reordered
+    void: np.ndarray | None = None  # which rows are cells that a mask removes
 
     @classmethod
     def of(cls, matrix: sparse.csr_array, functionals: bool = False) -> "Design":
@@ -43,12 +44,16 @@ class Design:
     def read(cls, name: str, X: Matrix | None, domain: Domain) -> "Design":
         """Read X; None is the whole domain."""
         if X is None:
-            identity = sparse.eye_array(domain.size, format="csr")
+            matrix = domain._everywhere
+            is_masked = domain._kept is not None and np.isnan(domain._outside)
             coords = {dim: np.asarray(labels) for dim, labels in domain._coords.items()}
-            rows = RowAxis(domain.size)
-            return cls(identity, tuple(coords), domain.shape, coords, rows, domain._axes)
+            labels = tuple(coords), domain.shape, {**coords, **domain._places}
+            void = np.diff(matrix.indptr) == 0 if is_masked else None
+            return cls(matrix, *labels, RowAxis(matrix.shape[0]), domain._axes, void=void)
         if sparse.issparse(X):
             matrix = read_matrix(name, X)
+            if matrix.shape[1] == np.prod(domain.shape) and not np.isnan(domain._outside):
+                matrix = matrix @ domain._everywhere
             if matrix.shape[1] != domain.size:
                 raise ValueError(
                     f"{name} has {matrix.shape[1]} columns for {domain.size} nodes. Give one for "
@@ -92,14 +97,38 @@ class Design:
         """The rows at `positions`, in their shape. Results stay in the first order."""
         if positions is None:
             return self
-        return replace(self, matrix=self.matrix[positions.ravel()], positions=positions)
+        void = None if self.void is None else self.void[positions.ravel()]
+        return replace(self, matrix=self.matrix[positions.ravel()], positions=positions, void=void)
 
-    def by_row(self, name: str, raw: Data | Value, like: Sequence[Axis] = ()) -> Value:
+    def for_outputs(self, p: int) -> "Design":
+        """A row for each of `p` outputs, over unknowns in which they vary fastest too."""
+        if p == 1:
+            return self
+        return Design.of(sparse.kron(self.matrix, sparse.eye_array(p), "csr"), self.functionals)
+
+    def blanked(self, values: Tensor) -> Tensor:
+        """`values` of shape (..., rows, outputs), with NaN in removed cells."""
+        return (
+            values
+            if self.void is None
+            else module(values).where(self.void[:, None], np.nan, values)
+        )
+
+    def by_row(self, name: str, raw: Data | Value, like: Sequence[Axis] = (), p: int = 1) -> Value:
         """An argument as a vector in the rows' order, if it has a value for each.
 
         Over a whole domain it is matched by its labels, or else laid out as the axes `like` are.
         """
         value = read_value(name, raw, missing=True)
+        if p > 1:
+            return self._by_output(value, p)
+        if (
+            self.void is not None
+            and value.shape == ((~self.void).sum(),)
+            and self.positions is None
+        ):
+            data = self.blanked(value.data[np.cumsum(~self.void) - 1, None])[:, 0]
+            return Value(name, data, (len(self),)).bare()
         if not names_nodes(value.axes, self.axes):
             self.rows.note(name, value.axes if value.ndim == 1 else ())
         value = value.following(like, self.axes).over(self.axes) if self.axes else value
@@ -108,6 +137,19 @@ class Design:
         data = value.data.ravel() if value.ndim > 1 else value.data
         data = data if self.positions is None else data[self.positions.ravel()]
         return Value(name, data, (len(self),)).bare()
+
+    def _by_output(self, value: Value, p: int) -> Value:
+        """`by_row` for an argument whose last axis runs over the outputs."""
+        if value.shape[:-1] not in [self.shape, (len(self),)] or value.shape[-1] not in (1, p):
+            return value
+        rows = Value(
+            value.name,
+            np.arange(len(self)).reshape(value.shape[:-1]),
+            value.shape[:-1],
+            value.axes[:-1],
+        )
+        data = value.data.reshape((len(self), -1))[self.by_row(value.name, rows).data]
+        return value.with_axes(data, [Axis(len(self)), value.axes[-1]])
 
     def __len__(self) -> int:
         return self.matrix.shape[0]
@@ -122,9 +164,12 @@ class Design:
             for term in terms
         )
 
-    def wrap(self, array: np.ndarray, lead: Coordinates) -> xr.DataArray:
-        """Label an array whose axes are `lead` and then the rows."""
-        shape = (*map(len, lead.values()), *self.shape)
+    def wrap(self, array: np.ndarray, lead: Coordinates, last: Coordinates) -> xr.DataArray:
+        """Label an array whose axes are `lead`, the rows, and any outputs."""
+        array = self.blanked(array.reshape(-1, len(self), max(map(len, last.values()), default=1)))
         if self.positions is not None:
-            array = array.reshape(-1, len(self))[:, np.argsort(self.positions.ravel())]
-        return xr.DataArray(array.reshape(shape), {**lead, **self.coords}, (*lead, *self.dims))
+            array = array[:, np.argsort(self.positions.ravel())]
+        shape = (*map(len, lead.values()), *self.shape, *map(len, last.values()))
+        return xr.DataArray(
+            array.reshape(shape), {**lead, **self.coords, **last}, (*lead, *self.dims, *last)
+        )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +15,9 @@ from pmde._domains.domain import Domain
 from pmde._domains.grid import Grid
 from pmde._equations import cautions, null_spaces
 from pmde._equations.growth import runaway
-from pmde._equations.monomials import Bind
-from pmde._equations.operators import Expression
+from pmde._equations.lowering import over_nodes
+from pmde._equations.monomials import Bind, expand
+from pmde._equations.operators import Expression, Stack
 from pmde._equations.stencil import Stencil
 from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.messages import warn
@@ -57,12 +59,19 @@ def selector(nodes: np.ndarray, size: int) -> sparse.csr_array:
     )
 
 
+class ByBlock(Value):
+    """A coefficient of shape (block rows, 1 or nodes), for a vector field."""
+
+
 class DomainEquation:
     """An equation on a domain, as a component. The arguments are those of `Field`.
 
     With a null space, the solvers see R with one more row for each of its directions, which *pins*
     a node to zero. That changes the determinant by a known factor and nothing else.
     """
+
+    #: Whether it is a further piece of the term before it, as in a rational approximation.
+    continues = False
 
     def __init__(
         self,
@@ -78,9 +87,12 @@ class DomainEquation:
         solver: str,
         max_memory: float,
         name: str | None,
+        p: int = 1,
     ) -> None:
+        self.p, self.size, self.is_scaled = p, domain.size * p, scaled
         self.domain, self.name, self.solver, self.max_memory = domain, name, solver, max_memory
         self.is_flat, self.unscaled, self._operator = null == "flat", self, operator
+        operator = self._lowered = over_nodes(operator, domain)
         stand_ins, seen = Sketch(), []
 
         def sketch(value: Value) -> Tensor:
@@ -88,22 +100,28 @@ class DomainEquation:
             return stand_ins(value, False)[0]
 
         self._room = max(max_memory, _LEAST_ROOM)
-        self.stencil = Stencil(operator, domain, sketch, self._room)
+        self.stencil = Stencil(operator, domain, sketch, self._room, p)
         entries = self.stencil.entries(sketch)
         learned = [value for value in dict.fromkeys(seen) if is_symbolic(value.data)]
         self._entries = None if learned else entries
         self._learned = learned
         self._take(noise, forcing, mean)
 
-        self.basis, order = null_spaces.known_null_space(self.stencil.monomials, domain)
+        if p == 1:
+            self.basis, order = null_spaces.known_null_space(self.stencil.monomials, domain)
+        else:
+            self.basis, order = (
+                null_spaces.null_space_by_output(self.stencil.monomials, domain, p),
+                0,
+            )
         if null_basis is not None:
-            self.basis = null_spaces.read_null_basis(null_basis, domain.size, self._room)
+            self.basis = null_spaces.read_null_basis(null_basis, self.size, self._room)
             if not null_spaces.annihilates(self.stencil.matrix(entries), self.basis):
                 raise ValueError(
                     "null_basis holds a column that the operator does not send to zero."
                 )
         self.d, self.pins = self.basis.shape[1], null_spaces.pins(self.basis)
-        self._scales: Tensor = np.sqrt(domain._volume)
+        self._scales: Tensor = np.sqrt(self.stencil.masses)
         fault = self._runaway(learned)
         if self._is_singular(self.stencil.typical_entries(sketch) if learned else entries, sketch):
             raise ValueError(f"{_SINGULAR} {fault or self._loose_ends()}".strip())
@@ -118,7 +136,8 @@ class DomainEquation:
                 raise ValueError(
                     "scaled=True needs an operator of plain numbers. Put the variable in noise."
                 )
-            self._scales = self._unit_scales(entries)
+            masses = np.sqrt(self.stencil.masses) * np.ones(self.stencil.shape[0])
+            self._scales = masses * self._unit_scales(entries * masses[self.stencil.rows])
 
     def __repr__(self) -> str:
         sources = [describe(self.forcing.data)] * self.is_forced
@@ -155,6 +174,8 @@ class DomainEquation:
         exists, size = self.stencil.exists, np.prod(value.shape)
         if size == 1:
             return None
+        if isinstance(value, ByBlock):
+            return self._by_block(value)
         by_node = value.shape in [(size,), self.domain.shape]
         if by_node and all(len(block) in (0, size) for block in exists):
             return np.concatenate([np.flatnonzero(block) for block in exists])
@@ -165,11 +186,22 @@ class DomainEquation:
             )
         return np.arange(size)
 
+    def _by_block(self, value: Value) -> np.ndarray:
+        """`_rows_of` a value of shape (block rows, 1 or nodes)."""
+        rows, width = cast(Stack, self._lowered).blocks, value.shape[1]
+        counts = [len(expand(row, self.domain, own_data)) for row in rows]
+        pairs = list(zip(np.repeat(np.arange(len(rows)), counts), self.stencil.exists, strict=True))
+        if width > 1 and any(len(exists) not in (0, width) for _, exists in pairs):
+            raise ValueError(
+                f"{value.name} differs by node, but not all rows are at nodes. Give scalars."
+            )
+        return np.concatenate([i * width + np.flatnonzero(exists) % width for i, exists in pairs])
+
     def _check_coefficients(self) -> None:
         check_deviation(self.noise)
         if not is_symbolic(self.noise.data) and not self.noise.data.all():
             raise ValueError("noise is 0, which leaves a field no density. Give a positive value.")
-        if self.mean.shape not in [(), (1,), (self.domain.size,), self.domain.shape]:
+        if self.mean.shape not in [(), (1,), (self.size,), self.domain.shape]:
             raise ValueError(
                 f"mean has shape {self.mean.shape}. Give a scalar or one value for each node; for "
                 "a term that varies by row of the data, use offset."
@@ -177,7 +209,8 @@ class DomainEquation:
 
     def _runaway(self, learned: list[Value]) -> str | None:
         """What `runaway` finds, with variables where a sampler would start."""
-        if not isinstance(self.domain, Grid) or len(self.stencil.monomials) > 1:
+        whole = self.domain._kept is None and self.p == 1
+        if not (isinstance(self.domain, Grid) and whole) or len(self.stencil.monomials) > 1:
             return None
         starts = {}
         for value in learned:
@@ -193,7 +226,7 @@ class DomainEquation:
     def _loose_ends(self) -> str:
         """The cause of a singular operator, if that is the rows that free boundaries drop."""
         grid = self.domain
-        if not grid._boundaries or self.stencil.shape[0] + self.d >= grid.size:
+        if not grid._boundaries or self.stencil.shape[0] + self.d >= self.size:
             return ""
         free = [name for name, b in zip(grid._coords, grid._boundaries, strict=True) if b == "free"]
         return bool(free) * (
@@ -203,7 +236,7 @@ class DomainEquation:
 
     def _is_singular(self, entries: np.ndarray, sketch: Bind) -> bool:
         stencil = self.stencil
-        if stencil.shape[0] + self.d < self.domain.size:
+        if stencil.shape[0] + self.d < self.size:
             return True
         if self.is_diagonal:
             # Each eigenvalue is a sum, which is zero if it is below the rounding of its terms.
@@ -214,7 +247,7 @@ class DomainEquation:
 
     def _unit_scales(self, entries: np.ndarray) -> np.ndarray:
         """The factor on each row that gives each component's variances a geometric mean of 1."""
-        R, V, n = self.stencil.matrix(entries), self.basis, self.domain.size
+        R, V, n = self.stencil.matrix(entries), self.basis, self.size
         if (needed := 16 * self.d * (R.shape[0] + 4 * n)) > self._room:
             raise MemoryError(
                 f"scaled=True would take {needed / 1e9:.2g} GB for {self.d} null directions, and "
@@ -249,7 +282,7 @@ class DomainEquation:
     def pattern(self) -> sparse.csr_array:
         """The pattern of R and the pins."""
         R = self.stencil.matrix(np.ones(len(self.stencil.rows)))
-        return sparse.vstack([R, selector(self.pins, self.domain.size)], format="csr")
+        return sparse.vstack([R, selector(self.pins, self.size)], format="csr")
 
     def analyse(self, pattern: sparse.csr_array) -> tuple[Size, Plan]:
         """Plan a factorisation with this term's solver."""
@@ -320,7 +353,7 @@ class DomainEquation:
         logdet, squares, loss = self._fixed_report if fixed else self._report(bind)
         noise = bind(self.noise).sum() if scalar else 1.0
         xp = module(noise, logdet)
-        total = logdet - (self.domain.size - self.d) * xp.log(noise**2) + squares / noise**2
+        total = logdet - (self.size - self.d) * xp.log(noise**2) + squares / noise**2
         return xp.where(loss < 1, total, -np.inf), loss
 
     def is_possible(self, bind: Bind) -> Tensor:
@@ -349,7 +382,7 @@ class DomainEquation:
     def log_density(self, bind: Bind, f: Tensor) -> Tensor:
         """The log density of the values `f`, without `mean`; 1 along the null space."""
         entries, u = self.rows(bind)
-        stencil, rank = self.stencil, self.domain.size - self.d
+        stencil, rank = self.stencil, self.size - self.d
         residual = scatter(entries * f[..., stencil.columns], stencil.rows, stencil.shape[0]) - u
         density = 0.5 * (self.constant(bind)[0] - (residual**2).sum(-1) - rank * np.log(2 * np.pi))
         return module(density).where(self.is_possible(bind), density, -np.inf)

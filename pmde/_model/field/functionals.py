@@ -9,6 +9,7 @@ import xarray as xr
 from scipy import sparse
 
 from pmde._equations.monomials import Bind
+from pmde._inputs.frames import Frame
 from pmde._inputs.types import Coordinates, Dims, Tensor
 from pmde._model.contract import Targets
 from pmde._model.field.design import Design
@@ -35,20 +36,29 @@ class Functionals(Targets):
     prepared: dict[object, object] = field(default_factory=dict)
 
     @cached_property
+    def entries(self) -> Design:
+        """A row for each value."""
+        return self.design.for_outputs(self.shape[1])
+
+    @cached_property
     def matrix(self) -> sparse.csr_array:
         """The rows, over the values of one term after another."""
-        return spread(self.design.matrix, len(self.terms), self.chosen)
+        return spread(self.entries.matrix, len(self.terms), self.chosen)
 
     def level(self, bind: Bind) -> Tensor:
         """The chosen terms' `mean` at the rows."""
-        return self.design.level(tuple(self.terms[i] for i in self.chosen), bind)
+        return self.entries.level(tuple(self.terms[i] for i in self.chosen), bind)
 
     @property
     def batch_size(self) -> int:
         return max(1, 2**23 // self.matrix.shape[1])
 
     def wrap(self, array: np.ndarray, lead: Coordinates) -> xr.DataArray:
-        return self.design.wrap(array, lead)
+        return self.design.wrap(array, lead, self.last)
 
     def positions(self, dims: Dims) -> np.ndarray:
-        return self.design.layout(dims)
+        if (p := self.shape[1]) == 1:
+            return self.design.layout(dims)
+        rows = self.design.layout(None if dims is None else dims[:-1])
+        order = Frame(self.frame.rows, self.frame.outputs).declare(dims and ("", dims[-1]))
+        return rows[..., None] * p + (np.arange(p) if order is None else order)

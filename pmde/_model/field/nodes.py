@@ -31,7 +31,7 @@ def values_rv(
     take away: that makes the density proper on all the values.
     """
     lengths = [pt.as_tensor(length).astype("int64") for length in batch]
-    static = (*pt.empty(lengths).type.shape, term.domain.size)
+    static = (*pt.empty(lengths).type.shape, term.size)
     count, anchored = len(term.variables), term.d and not term.is_flat
 
     def shape(*parameters: TensorVariable) -> tuple[int | TensorVariable, ...]:

@@ -31,6 +31,11 @@ from pmde._model.field.presence import Presence
 from pmde._ops.arrays import Normals, Tensor, apply, module
 
 
+def flat(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """What broadcasts against y, as a vector. With one output, a scalar keeps its length of 1."""
+    return x[:, 0] if shape[1] == 1 else module(x).broadcast_to(x, shape).ravel()
+
+
 class NodeSolver(Solver):
     """Its parameters are the variables of the terms."""
 
@@ -38,7 +43,7 @@ class NodeSolver(Solver):
         self, terms: tuple[DomainEquation, ...], design: Design, presence: Presence
     ) -> None:
         self.terms, self.design, self.presence, self.seen = terms, design, presence, presence.seen
-        self.present = np.isin(np.arange(len(design)), self.seen)[:, None]
+        self.present = np.isin(np.arange(len(design)), self.seen).reshape(-1, terms[0].p)
 
     def bind(self, parameters: Parameters) -> Bind:
         """The terms' coefficients at `parameters`."""
@@ -58,7 +63,10 @@ class NodeSolver(Solver):
         """`simulate`, for the sum's values at the nodes."""
 
     def factorise(self, parameters: Parameters, readings: Readings | PseudoReadings) -> Factor:
-        (y, offset, sigma), bind = (x[:, 0] for x in readings), self.bind(parameters)
+        (y, offset, sigma), bind = (
+            (flat(x, self.present.shape) for x in readings),
+            self.bind(parameters),
+        )
         y = self.presence.residual(y, offset + self.design.level(self.terms, bind))
         sigma = (sigma * np.ones(len(self.design)))[self.seen]
         if module(y, sigma, *parameters) is np:
@@ -73,10 +81,10 @@ class NodeSolver(Solver):
     def simulate(self, parameters: Parameters, factor: Factor | None, normals: Normals) -> Tensor:
         bind = self.bind(parameters)
         f = apply(self.design.matrix, self.new_values(bind, factor, normals))
-        return (f + self.design.level(self.terms, bind))[:, None]
+        return (f + self.design.level(self.terms, bind)).reshape(self.present.shape)
 
     def guard(self, y: Tensor) -> Tensor:
-        return self.presence.guard(y)
+        return self.presence.guard(y).reshape(self.present.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +126,8 @@ class NodeFactor[S: NodeSolver](Factor):
 
     def moments(self, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
         mean, variance = self._moments(targets := cast(Functionals, targets))
-        return (mean + targets.level(self.bind))[:, None], np.maximum(variance, 0)[:, None]
+        mean, variance = mean + targets.level(self.bind), np.maximum(variance, 0)
+        return mean.reshape(targets.shape), variance.reshape(targets.shape)
 
     def _fitted(self, x: np.ndarray) -> np.ndarray:
         terms, design = self.solver.terms, self.solver.design
@@ -128,13 +137,14 @@ class NodeFactor[S: NodeSolver](Factor):
     def draw(self, targets: Targets, normals: Normals, count: int) -> Paths:
         targets, x = cast(Functionals, targets), self.unknowns(normals, count)
         values = x @ targets.matrix.T + targets.level(self.bind)
-        return Paths(values[..., None], partial(self._fitted, x))
+        return Paths(values.reshape(count, *targets.shape), partial(self._fitted, x))
 
     def path(self, targets: Targets, z: Tensor) -> Tensor:
         targets, x = cast(Functionals, targets), self.unknowns(lambda *_: z[None], 1)[0]
-        return (apply(targets.matrix, x) + targets.level(self.bind))[:, None]
+        values = apply(targets.matrix, x) + targets.level(self.bind)
+        return targets.design.blanked(values.reshape(targets.shape))
 
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
         score, precision = np.zeros((2, *self.solver.present.shape))
-        score[self.solver.seen, 0], precision[self.solver.seen, 0] = self._leave_one_out()
+        score[self.solver.present], precision[self.solver.present] = self._leave_one_out()
         return score, precision

@@ -73,7 +73,7 @@ class SparseSolver(NodeSolver):
         A, exact, n, count = (
             design.matrix[self.seen],
             presence.exact,
-            terms[0].domain.size,
+            terms[0].size,
             len(terms),
         )
         self.lead = next((term for term in terms if term.solver != "auto"), terms[0])
@@ -175,7 +175,7 @@ class SparseSolver(NodeSolver):
 
     def new_values(self, bind: Bind, factor: Factor | None, normals: Normals) -> Tensor:
         fitted = factor.unknowns(normals, 1)[0] if isinstance(factor, NodeFactor) else None
-        n, total = self.terms[0].domain.size, 0.0
+        n, total = self.terms[0].size, 0.0
         for i, term in enumerate(self.terms):
             f, solved = term.unfold(bind, normals(term.stencil.shape[0]))
             total = total + module(f).where(solved, f, np.nan)

@@ -11,7 +11,7 @@ from pytensor.raise_op import CheckAndRaise
 from scipy import sparse
 
 from pmde._equations.null_spaces import has_full_rank
-from pmde._inputs.arrays import current, require_numbers
+from pmde._inputs.arrays import current, list_rows, require_numbers
 from pmde._inputs.axes import Axis, RowAxis, names_nodes
 from pmde._inputs.frames import Frame
 from pmde._inputs.limits import MOST_DENSE_NODES, check_closed_form, check_kernel_size
@@ -27,6 +27,7 @@ from pmde._model.field.equation import DomainEquation, binder, own_data
 from pmde._model.field.functionals import Functionals
 from pmde._model.field.nodes import add_values
 from pmde._model.field.presence import Presence
+from pmde._model.field.solver import flat
 from pmde._model.field.sparse import SparseSolver, unit_rows
 from pmde._model.field.weighted import WeightedSolver
 from pmde._model.model import Call, Figure, Given, Latent, Model, Part, Request, in_use
@@ -50,9 +51,9 @@ def _refuse_time_arguments(arguments: Call | Request) -> None:
         )
 
 
-def _frame(design: Design, like: tuple[Axis, ...]) -> Frame:
+def _frame(design: Design, like: tuple[Axis, ...], p: int) -> Frame:
     """For arguments that are laid out as the axes `like` are, unless they have labels."""
-    return Frame(RowAxis(len(design)), lay_out=partial(design.by_row, like=like))
+    return Frame(RowAxis(len(design)), lay_out=partial(design.by_row, like=like, p=p))
 
 
 def _matrix(term: DomainEquation) -> tuple[sparse.csr_array, np.ndarray]:
@@ -61,13 +62,21 @@ def _matrix(term: DomainEquation) -> tuple[sparse.csr_array, np.ndarray]:
     return term.stencil.matrix(entries), u
 
 
+def _rows(name: str, X: Matrix | None, term: DomainEquation) -> sparse.csr_array:
+    """The matrix from the unknowns to the values at X, or else at the places that have values."""
+    design = Design.read(name, X, term.domain)
+    design = design if design.void is None else Design.of(design.matrix[~design.void])
+    return design.for_outputs(term.p).matrix
+
+
 class SparseRows(Model[DomainEquation]):
     """Each term's values f have a density ∝ exp(−½‖Rf − u‖²)."""
 
-    kind, p = GMRFRV, 1
+    kind = GMRFRV
 
     def __init__(self, terms: Terms, design: Design, frame: Frame, X: Matrix | None) -> None:
         self.terms, self.design, self.frame, self.domain = terms, design, frame, terms[0].domain
+        self.p, self._entries = terms[0].p, design.for_outputs(terms[0].p)
         self.has_flat = any(term.is_flat and term.d for term in terms)
         self._variables = [value for term in terms for value in term.variables]
         self._live = X if isinstance(X, Variable) else None
@@ -77,7 +86,9 @@ class SparseRows(Model[DomainEquation]):
         _refuse_time_arguments(call)
         design, dims = Design.read("X", call.X, terms[0].domain), call.dims
         if call.y is None:
-            return cls(terms, design, _frame(design, ()), call.X), None
+            return cls(terms, design, _frame(design, (), terms[0].p), call.X), None
+        if terms[0].p > 1:
+            return cls._read_outputs(terms, design, call)
         y, declared = read_value("y", call.y, missing=True), design.declared(dims)
         order, written = design.order_of("dims", declared), y.shape
         y = y.following(declared if order is not None else (), design.axes)
@@ -96,13 +107,36 @@ class SparseRows(Model[DomainEquation]):
         )
         if order is None and not names_nodes(declared, design.axes):
             Frame(design.rows).check_dims(dims)
-        return cls(terms, design, _frame(design, like), call.X), given
+        return cls(terms, design, _frame(design, like, 1), call.X), given
+
+    @classmethod
+    def _read_outputs(cls, terms: Terms, design: Design, call: Call) -> tuple["SparseRows", Given]:
+        """`read` for a vector field. Its rows stay in the domain's order."""
+        p, given, dims = terms[0].p, read_value("y", call.y, missing=True), call.dims
+        frame, declared = _frame(design, (), p), design.declared(dims)
+        if design.order_of("dims", declared[:-1]) is not None:
+            raise ValueError(
+                "dims orders the nodes otherwise than the domain. Use the domain's order."
+            )
+        frame.declare(dims and ("", dims[-1]))
+        y = frame.read_y(design.by_row("y", given, p=p))
+        shape = (*design.variable_shape(dims and dims[:-1]), p)
+        whole = given.ndim == len(design.shape) + 1
+        moved = frame.columns is not None or (
+            design.axes and design.order_of("y", given.axes[:-1]) is not None
+        )
+        shape = shape if dims is not None or whole else (len(design), p)
+        return cls(terms, design, frame, call.X), Given(
+            y, shape, given.shape, given.ndim - 1, bool(moved)
+        )
 
     @classmethod
     def check_sum(cls, terms: Terms) -> None:
         first, *others = {id(term.domain): term.domain for term in terms}.values()
         if any(first._identity() != other._identity() for other in others):
             raise ValueError("The terms of a sum must share their domain. Build them on one.")
+        if len({term.p for term in terms}) > 1:
+            raise ValueError("The terms of a sum must share their number of outputs.")
         bases = [term.basis for term in terms if term.is_flat and term.d]
         if len(bases) > 1 and not has_full_rank(sparse.hstack(bases, format="csr")):
             raise ValueError(
@@ -123,7 +157,13 @@ class SparseRows(Model[DomainEquation]):
         return CheckAndRaise(ValueError, message)(pt.as_tensor(x), same)
 
     def solver(self, readings: Readings, pseudo: bool, live: bool) -> Solver:
-        (y, offset, sigma), terms, design = (x[:, 0] for x in readings), self.terms, self.design
+        (y, offset, sigma), terms = (flat(x, readings.y.shape) for x in readings), self.terms
+        design, void = self._entries, self.design.void
+        if void is not None and (bad := void[:, None] & ~np.isnan(readings.y)).any():
+            raise ValueError(
+                f"y has readings in cells that mask removes: {list_rows(bad)} of the flattened "
+                "grid. Set them to NaN, as with np.where(mask, y, np.nan)."
+            )
         if pseudo and any(term.solver == "fourier" for term in terms):
             raise ValueError("solver='fourier' needs Gaussian errors. Leave solver out.")
         presence = Presence(design.matrix, y, sigma, offset, terms[0].max_memory, live)
@@ -145,8 +185,10 @@ class SparseRows(Model[DomainEquation]):
         _refuse_time_arguments(request)
         A, own = design.matrix, self.design.matrix
         fitted = np.arange(len(design)) if A.shape == own.shape and not (own != A).nnz else None
-        frame = _frame(design, design.declared(request.dims))
-        return Functionals(frame, {}, fitted, design, self.terms, self.pick(request.component))
+        frame, last = _frame(design, design.declared(request.dims), self.p), {}
+        if self.p > 1:
+            frame.outputs, last = self.frame.outputs, {"output": np.asarray(self.outputs)}
+        return Functionals(frame, last, fitted, design, self.terms, self.pick(request.component))
 
     def select(self, request: Request) -> Functionals:
         return self._at(Design.read("at", request.at, self.domain), request)
@@ -159,12 +201,13 @@ class SparseRows(Model[DomainEquation]):
             [self.design, targets.design] if isinstance(targets, Functionals) else [self.design]
         )
         count, rows = len(self.design), sum(map(len, designs))
-        check_closed_form(max(map(len, designs)), rows)
+        check_closed_form(max(map(len, designs)) * self.p, rows * self.p)
+        designs = [design.for_outputs(self.p) for design in designs]
         prior = prior_at(self.terms, binder(self._variables, parameters), designs)
         yield Part(prior, np.arange(count), np.arange(rows - count), np.arange(count, rows))
 
     def add_prior(self, name: str, reparameterize: bool, dims: Dims) -> tuple[Variable, Latent]:
-        targets, positions = self.own_rows(Request()), self.design.layout(dims)
+        positions = (targets := self.own_rows(Request())).positions(dims)
         dims = check_new_variable(name, dims, positions.shape)
         names = [name] if len(self.terms) == 1 else [f"{name}_{i}" for i in range(len(self.terms))]
         values = join([add_values(*x, reparameterize) for x in zip(names, self.terms, strict=True)])
@@ -173,17 +216,18 @@ class SparseRows(Model[DomainEquation]):
 
     def continue_prior(self, name: str, states: Variable, targets: Targets) -> Variable:
         targets = cast(Functionals, targets)
-        return apply(targets.matrix, states) + targets.level(own_data)
+        values = apply(targets.matrix, states) + targets.level(own_data)
+        return targets.design.blanked(values.reshape(targets.shape))
 
     @classmethod
     def kernel(cls, terms: Terms, X: Matrix | None, Xs: Matrix | None) -> np.ndarray:
-        if (domain := terms[0].domain).size > MOST_DENSE_NODES:
+        if terms[0].size > MOST_DENSE_NODES:
             raise ValueError(
-                f"kernel is dense, and the domain has {domain.size} nodes; the limit is "
+                f"kernel is dense, and the domain has {terms[0].size} nodes; the limit is "
                 f"{MOST_DENSE_NODES}. Use a coarser domain, or precision."
             )
-        left = Design.read("X", X, domain).matrix
-        right, total = left if Xs is None else Design.read("Xs", Xs, domain).matrix, 0.0
+        left = _rows("X", X, terms[0])
+        right, total = left if Xs is None else _rows("Xs", Xs, terms[0]), 0.0
         check_kernel_size(left.shape[0], right.shape[0])
         for term in terms:
             U, V = term.dense_factor(*_matrix(term))[0], term.basis.toarray()
@@ -197,7 +241,7 @@ class SparseRows(Model[DomainEquation]):
 
     @classmethod
     def null_space(cls, terms: Terms, X: Matrix | None) -> np.ndarray:
-        A = Design.read("X", X, terms[0].domain).matrix
+        A = _rows("X", X, terms[0])
         return np.hstack([(A @ term.basis[:, : term.d * term.is_flat]).toarray() for term in terms])
 
     @classmethod

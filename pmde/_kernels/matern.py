@@ -1,0 +1,137 @@
+"""Matérn processes and fields of any smoothness."""
+
+from math import gamma, pi
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from pmde._domains.domain import Domain
+from pmde._domains.grid import Grid
+from pmde._domains.mesh import Mesh
+from pmde._equations.operators import D, gradient, laplacian
+from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.limits import MOST_ORDER, check_size
+from pmde._inputs.messages import warn
+from pmde._inputs.values import Value
+from pmde._inputs.varying import Coefficient, derive
+from pmde._kernels.families import dimensions, read_positive
+from pmde._kernels.rational import TOLERANCES, mixture
+from pmde._model.field.equation import DomainEquation
+from pmde._processes.field import Field
+from pmde._processes.linear import ODE, SDE
+from pmde._processes.process import Process
+
+
+def _check_resolution(length_scale: Value, nu: float, domain: Domain) -> None:
+    """Warn if the cells are too coarse for the field to have the sd that was asked for."""
+    if is_symbolic(length_scale.data):
+        return
+    # The variance is a gamma mixture of heat kernels, on the lattice as in the continuum.
+    steps = domain._steps or [float(np.median(domain._volume)) ** 0.5] * 2
+    shortest, widest = length_scale.data.min(), max(map(abs, steps))
+    times = special.gammaincinv(nu, (np.arange(400) + 0.5) / 400) * shortest**2 / (2 * nu)
+    cells = np.minimum(2 * times[:, None] / np.square(steps), 1e6)
+    ratio = np.mean(np.prod(np.sqrt(2 * pi * cells) * special.i0e(cells), axis=1)) ** 0.5
+    if abs(ratio - 1) > 0.15:
+        warn(
+            f"length_scale is {shortest:.3g}, and the cells are up to {widest:.3g} wide, so the "
+            f"field's sd is {ratio:.2f} of amplitude. Use cells under a third of length_scale; "
+            "for variation that the grid cannot resolve, use sigma."
+        )
+
+
+def _times(factor: float, kappa: Value, power: float = 1) -> Value:
+    return derive("length_scale", lambda k: factor * k**power, kappa)
+
+
+def _in_series(kappa: Value, noise: Value, nu: float, **options: Any) -> SDE:
+    """A bank of first-order processes, whose sum passes through ⌊ν + ½⌋ lags of rate κ."""
+    (shifts, weights), n = mixture(nu, 1, TOLERANCES[0]), int(nu + 0.5)
+    m, size = len(shifts), len(shifts) + n
+    A: list[list[Value | int]] = [[0] * size for _ in range(size)]
+    for i, rate in enumerate([*np.sqrt(1 + shifts), *[1.0] * n]):
+        A[i][i] = _times(-rate, kappa)
+        for j in range(m) if i == m else [i - 1] * (i > m):
+            A[i][j] = kappa
+    sds = [
+        derive("noise", lambda s, k, w=w: s * k ** (0.5 - nu) * w**0.5, noise, kappa)
+        for w in weights
+    ]
+    C = np.arange(size) >= (size - 1 if n else 0)
+    return SDE(A, [*sds, *[0] * n], C=C * 1.0, **options)
+
+
+def _as_fields(kappa: Value, noise: Value, nu: float, domain: Domain, **options: Any) -> Process:
+    """A sum of fields, each with the precision (κ² − Δ)ⁿ((1 + t)κ² − Δ)."""
+    d, terms = dimensions(domain), list[DomainEquation]()
+    if options.get("forcing") is not None:
+        raise ValueError("forcing needs nu + d/2 to be whole. Put the trend into mean instead.")
+    n, fraction = divmod(nu + d / 2, 1)
+    even = (_times(1, kappa, 2) - laplacian) ** int(n // 2)
+    for t, w in zip(*mixture(nu, d, TOLERANCES[1]), strict=True):
+        root, rows = (1 + t) ** 0.5, [_times((1 + t) ** 0.5, kappa) * even, gradient * even]
+        if n % 2:
+            rows = [
+                (_times(root, kappa, 2) - laplacian) * even,
+                _times(root - 1, kappa) * gradient * even,
+            ]
+        sd = derive("noise", lambda s, k, w=w: s * k ** (1 - fraction) * w**0.5, noise, kappa)
+        (term,) = Field(rows, domain, sd, **options)._terms
+        term.continues, options = bool(terms), options | {"mean": 0}
+        terms.append(term)
+    return Process(tuple(terms))
+
+
+def matern(
+    amplitude: Coefficient,
+    length_scale: Coefficient,
+    nu: float | None = None,
+    domain: Grid | Mesh | None = None,
+    **options: Any,
+) -> Process:
+    """The Matérn process with standard deviation `amplitude`, and `length_scale` as in `pm.gp`.
+
+    With κ = √(2ν)/length_scale, it is the `ODE` of (D + κ)^(ν + ½), which is exact. In d dimensions
+    it is the `Field` of (κ² − Δ)^((ν + d/2)/2), which is Matérn for fine cells away from the
+    boundary.
+
+    Parameters
+    ----------
+    nu
+        The smoothness, a positive number. The default makes ν + d/2 equal 2, with d = 1 in time.
+        Where that is not whole, the result is a rational approximation: an `SDE`, or a sum of a few
+        fields. Its variance is right, and from a thousandth of `length_scale` on, its correlation
+        is within 10⁻⁴ in time and 0.005 on a fine domain.
+    domain
+        A `Grid`, a `Mesh`, or None for time.
+    options
+        For `ODE` or `Field`, such as `mean`, `name` and `time_unit`.
+
+    Examples
+    --------
+    >>> from pmde import kernels
+    >>> kernels.matern(2, 1, nu=0.5).kernel([0], [0, 1]).round(3)
+    array([[4.   , 1.472]])
+    """
+    d = 1 if domain is None else dimensions(domain)
+    nu = 2 - d / 2 if nu is None else nu
+    if is_symbolic(nu) or not nu > 0:
+        raise ValueError(f"nu is {nu}, but must be a positive number. To learn it, compare a few.")
+    check_size("nu", nu + d / 2, "orders", MOST_ORDER, "Use a smaller nu.")
+    amplitude, length_scale = read_positive(domain, amplitude=amplitude, length_scale=length_scale)
+    order, kappa = round(nu + d / 2), _times((2 * nu) ** 0.5, length_scale, -1)
+    factor = (gamma(nu + d / 2) / gamma(nu) * (4 * pi) ** (d / 2)) ** 0.5
+    noise = derive("noise", lambda a, k: a * k**nu * factor, amplitude, kappa)
+    is_whole = abs(order - nu - d / 2) < 1e-9
+    if domain is None:
+        return (
+            ODE((D + kappa) ** order, noise, **options)
+            if is_whole
+            else _in_series(kappa, noise, nu, **options)
+        )
+    _check_resolution(length_scale, nu, domain)
+    if not is_whole:
+        return _as_fields(kappa, noise, nu, domain, **options)
+    even = (_times(1, kappa, 2) - laplacian) ** (order // 2)
+    return Field([kappa * even, gradient * even] if order % 2 else even, domain, noise, **options)
