@@ -19,10 +19,12 @@ from pmde._processes.effects import Groups, Regression
 from pmde._processes.field import Field
 from pmde._processes.gmrf import GMRF
 from pmde._processes.linear import ODE, SDE, DifferenceEquation, StateSpace
+from pmde._processes.pde import PDE
 
 __all__ = [
     "GMRF",
     "ODE",
+    "PDE",
     "SDE",
     "Calibration",
     "D",

@@ -27,7 +27,7 @@ from oracle import (
 )
 from scipy import linalg, sparse, stats
 
-from pmde import ODE, SDE, D, Doses, Field, Grid, StateSpace, Varying, laplacian
+from pmde import ODE, PDE, SDE, D, Doses, Field, Grid, StateSpace, Varying, laplacian
 from pmde._model.time import many_paths
 from pmde._ops.kalman import Likelihood
 from pmde._ops.sparse import hartley, least_squares
@@ -343,6 +343,17 @@ def saddle_points():
         assert_close(np.r_[found.linked, found.diagonal], np.r_[Z[tuple(ends)], Z.diagonal()])
 
 
+def stationary_start():
+    line = Grid({"x": np.arange(5.0)})
+
+    def pde(a):
+        return PDE(D + a - laplacian, line, step=1)
+
+    X, y = [[0, 1], [0, 3], [1, 2]], np.sin(T[:3])
+    expected = stats.multivariate_normal(cov=pde(1.3).kernel(X) + np.eye(3)).logpdf(y)
+    assert_density(lambda a: pde(a).observe("y", X, y, 1), expected, {"a": 1.3})
+
+
 CASES = [
     systems,
     gradient,
@@ -366,5 +377,6 @@ CASES = [
     supernodal,
     banded,
     saddle_points,
+    stationary_start,
     transform,
 ]

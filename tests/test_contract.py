@@ -16,6 +16,7 @@ from scipy import sparse
 
 from pmde import (
     ODE,
+    PDE,
     SDE,
     D,
     DifferenceEquation,
@@ -25,10 +26,12 @@ from pmde import (
     Grid,
     Groups,
     L,
+    Mesh,
     Regression,
     Start,
     StateSpace,
     Varying,
+    diffusion,
     gradient,
     kernels,
     laplacian,
@@ -66,6 +69,7 @@ LINE, PLANE = Grid({"x": np.arange(10.0)}), Grid({"x": np.arange(4.0), "y": np.a
 RING, SMALL = (Grid({"x": np.arange(n)}, "periodic") for n in (70, 8))
 CYCLE = Graph.from_edges(range(10), np.roll(range(10), 1), rng.uniform(1, 2, 10))
 POINTS, NODES = rng.uniform(0, 2, (8, 2)), T.astype(int)
+MESH = Mesh([[0, 0], [2, 0], [0, 2], [2, 2], [1, 1]], [[0, 1, 4], [1, 3, 4], [3, 2, 4], [2, 0, 4]])
 PAIR, CHOL = np.array([[1, 0], [1, 1]]), np.array([[0.3, 0], [0.2, 0.1]])
 TABLE, ROWS = {"t": T, "g": list("aabbccab")}, {"at": {"t": [2, 12], "g": ["a", "d"]}}
 
@@ -93,6 +97,16 @@ CASES = {
     "all cells": ("Fourier", lambda a: Field(a - laplacian, SMALL, mean=a), None, {}, {}),
     "effects": ("Saddle", lambda a: ODE(D, a).at("t") + Groups("g", a), TABLE, {}, ROWS),
     "border": ("Bordered", lambda a: ODE(D + a, 1).at("t") + Regression("t"), TABLE, {}, ROWS),
+    "mesh": ("Sparse", lambda a: Field(a - diffusion([[a, 0.3], [0.3, 1]]), MESH), POINTS, {}, {}),
+    "fractional": ("Sparse", lambda a: kernels.matern(a, 4 * a, 1.4, MESH), POINTS, {}, {}),
+    "vector": (
+        "Sparse",
+        lambda a: Field([[a, 0], [a, 1 - laplacian]], MESH, [1, a]),
+        POINTS,
+        {},
+        {},
+    ),
+    "PDE": ("Saddle", lambda a: PDE(D + a - laplacian, LINE, step=0.5, forcing=a), POINTS, {}, {}),
     "a new domain": ("Sparse", lambda a: Field(a * gradient, Star(9)), NODES, {}, {}),
 }
 POINT = as_point(a=1.3)
@@ -100,7 +114,7 @@ POINT = as_point(a=1.3)
 
 def fit(name, **errors):
     _, process, X, options, _ = CASES[name]
-    y = np.random.default_rng(1).normal(size=(8, 2 if name in ("SDE", "chol") else 1))
+    y = np.random.default_rng(1).normal(size=(8, 2 if name in ("SDE", "chol", "vector") else 1))
     y[2, 0] = y[2, 0] if X is None else np.nan
     with pm.Model() as model:
         options = options | ({} if "chol" in options else errors or {"sigma": 0.4})

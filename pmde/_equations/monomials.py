@@ -45,12 +45,12 @@ def _check_count(count: int, most: int) -> None:
         )
 
 
-def _merge(terms: list[tuple[Monomial, Tensor | float]]) -> Block:
+def _merge(terms: list[tuple[Monomial, Tensor | float]], domain: Domain) -> Block:
     block: Block = {}
     for monomial, coefficient in terms:
-        runs = groupby(monomial, lambda atom: isinstance(atom, Difference))
-        # Differences along separate axes commute.
-        monomial = tuple(atom for _, run in runs for atom in sorted(run, key=_axis))
+        if domain._steps and domain._kept is None:  # differences along separate axes commute
+            runs = groupby(monomial, lambda atom: isinstance(atom, Difference))
+            monomial = tuple(atom for _, run in runs for atom in sorted(run, key=_axis))
         block[monomial] = block[monomial] + coefficient if monomial in block else coefficient
     return block
 
@@ -78,7 +78,7 @@ def _expand(operator: Expression, domain: Domain, bind: Bind) -> list[Block]:
     if isinstance(operator, Product):
         _check_count(sum(map(len, left)) * sum(map(len, right)), MOST_PRODUCTS)
         blocks = [
-            _merge([(u + v, a * b) for u, a in one.items() for v, b in other.items()])
+            _merge([(u + v, a * b) for u, a in one.items() for v, b in other.items()], domain)
             for one in left
             for other in right
         ]
@@ -89,7 +89,7 @@ def _expand(operator: Expression, domain: Domain, bind: Bind) -> list[Block]:
             f"operator adds {operator.left!r} and {operator.right!r}, which stack different "
             "numbers of blocks. To penalise both, put them in a list."
         )
-    return [_merge([*a.items(), *b.items()]) for a, b in zip(left, right, strict=True)]
+    return [_merge([*a.items(), *b.items()], domain) for a, b in zip(left, right, strict=True)]
 
 
 def _choose_differences(monomial: Monomial) -> Monomial:
@@ -116,7 +116,9 @@ def _choose_differences(monomial: Monomial) -> Monomial:
 def expand(operator: Expression, domain: Domain, bind: Bind) -> list[Block]:
     """The operator's blocks, with scalar coefficients from `bind`."""
     blocks = _expand(operator, domain, bind)
-    return [_merge([(_choose_differences(w), c) for w, c in block.items()]) for block in blocks]
+    return [
+        _merge([(_choose_differences(w), c) for w, c in block.items()], domain) for block in blocks
+    ]
 
 
 def monomial_symbol(monomial: Monomial, domain: Domain) -> np.ndarray | None:

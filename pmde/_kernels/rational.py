@@ -55,5 +55,5 @@ def mixture(nu: float, d: int, tolerance: float) -> tuple[np.ndarray, np.ndarray
             return np.exp(logs[weights > 0]), weights[weights > 0]
         logs = np.linspace(max(logs.min() - 0.5, -11), min(logs.max() + 2, 29), len(logs) + 1)
     raise ValueError(
-        f"nu is {nu}, which is too rough for a rational approximation. Use 0.05 or more."
+        f"nu is {nu}, which is too rough for a rational approximation. Use 0.1 or more."
     )

@@ -77,6 +77,10 @@ class SparseTensor:
         """For numbers."""
         return sparse.csr_array((self.data, self.columns, self.starts), (len(self), self.width))
 
+    def pattern(self) -> sparse.csr_array:
+        """Ones at the entries."""
+        return self.with_data(np.ones(len(self.columns))).matrix()
+
     def __getitem__(self, rows: np.ndarray) -> "SparseTensor":
         """Some rows. A negative one is empty."""
         entries, starts = _ranges(self.starts[rows], np.append(np.diff(self.starts), 0)[rows])
@@ -111,6 +115,22 @@ class SparseTensor:
         parts = parts if (left.data == 1).all() else parts.scaled(left.data)
         entries = left.row[parts.rows].astype(np.int64), parts.columns, parts.index
         return self.place((left.shape[0], self.width), entries, parts.values, parts.count)
+
+    def times(self, other: "SparseTensor") -> "SparseTensor":
+        """The product with another."""
+        parts = other[self.columns].scaled(self.data)
+        entries = self.rows[parts.rows], parts.columns, parts.index
+        return self.place((len(self), other.width), entries, parts.values, parts.count)
+
+    def plus(self, other: "SparseTensor") -> "SparseTensor":
+        """The sum with another."""
+        both = vstack([self, other])
+        entries = both.rows % len(self), both.columns, both.index
+        return self.place((len(self), self.width), entries, both.values, both.count)
+
+    def multiple(self, factor: Tensor | float) -> "SparseTensor":
+        """Times a scalar."""
+        return replace(self, values=self.values * factor)
 
     def by_row(self, other: "SparseTensor") -> "SparseTensor":
         """The Kronecker product of each row with that of `other`."""

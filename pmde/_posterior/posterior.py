@@ -403,8 +403,7 @@ class Posterior:
         Other fields get maps of the mean and the sd. A grid of three axes shows its middle slice
         along the last. `positions` places a graph's nodes, as (nodes, 2) or a dict by label, and
         `geometry`, a GeoSeries indexed by label, gives their polygons. A `PDE` is drawn at up to
-        six of its steps, or at the times in `at`. The
-        other arguments are those of `predict`.
+        six of its steps, or at the times in `at`. The other arguments are those of `predict`.
 
         A sum of effects gets a panel for each, or for `component`: intervals for coefficients and
         groups, bands for curves, and maps of the mean for fields. These are with `correct_mean`.

@@ -17,6 +17,14 @@ from pmde._processes.process import Process
 SOLVERS = ("auto", "banded", "supernodal", "fourier")
 
 
+def check_domain(domain: object) -> None:
+    """Refuse what is no domain."""
+    if not isinstance(domain, Domain):
+        raise TypeError(
+            f"domain is a {type(domain).__name__}. Wrap it in pmde.Grid, pmde.Mesh or pmde.Graph."
+        )
+
+
 def on_nodes(name: str, raw: Data, domain: Domain) -> Value:
     """Read a coefficient of a field. It may be missing where a mask leaves no node."""
     value = domain._on_nodes(read_value(name, raw, missing=domain._kept is not None))
@@ -110,11 +118,7 @@ class Field(Process[DomainEquation]):
         max_memory: float = 8e9,
         name: str | None = None,
     ) -> None:
-        if not isinstance(domain, Domain):
-            raise TypeError(
-                f"domain is a {type(domain).__name__}. Wrap it in pmde.Grid, pmde.Mesh or "
-                "pmde.Graph."
-            )
+        check_domain(domain)
         for argument, value, choices in [
             ("null", null, ("flat", "zero")),
             ("solver", solver, SOLVERS),

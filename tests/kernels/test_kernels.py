@@ -234,8 +234,6 @@ def test_parameters_may_be_variables_or_differ_by_unit():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: kernels.matern(1, 1, 1.0), "Use 0.5, 1.5"),
-        (lambda: kernels.matern(1, 1, 1.5, PLANE), "Use 1, 2"),
         (lambda: kernels.oscillator(1, -2, 1), "period is not positive"),
         (lambda: kernels.matern(np.ones(2), pd.Series([1, 2])), "has labels"),
         (lambda: kernels.spline(domain=Graph(np.ones((3, 3)))), "needs a Grid"),

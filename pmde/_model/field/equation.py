@@ -272,6 +272,11 @@ class DomainEquation:
         scales[self.stencil.rows] = np.exp(logs / 2)[owner[self.stencil.columns]]
         return scales
 
+    @property
+    def is_white(self) -> bool:
+        """Whether the nodes are independent."""
+        return np.array_equal(self.stencil.rows, self.stencil.columns)
+
     @cached_property
     def is_diagonal(self) -> bool:
         """Whether `spectrum` exists, with any null space at its first entry."""

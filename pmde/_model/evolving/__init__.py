@@ -1,0 +1,1 @@
+"""Fields that evolve in time, by implicit steps."""
