@@ -1,6 +1,7 @@
 """Linear stochastic differential and difference equations as Gaussian priors for PyMC."""
 
 from pmde import kernels
+from pmde._approximate.fit import approximate
 from pmde._batch.calibrate import calibrate
 from pmde._batch.calibration import Calibration
 from pmde._batch.series import fit_many
@@ -43,6 +44,7 @@ __all__ = [
     "Start",
     "StateSpace",
     "Varying",
+    "approximate",
     "calibrate",
     "diffusion",
     "fit_many",

@@ -175,7 +175,7 @@ def by_row_density(kind="diffuse", sigma=0.3):
 
     def run(values):
         coefficients = system.at(values).coefficients
-        return kalman_likelihood(system.shape, coefficients, layout, y, [[sigma] * 2], [0])
+        return kalman_likelihood(system.shape, coefficients, layout, y, [[sigma] * 2], [1])
 
     step = 1e-5 * system.values * np.random.default_rng(0).normal(size=system.values.shape)
     up, down = (run(system.values + h).total[0] for h in (step, -step))

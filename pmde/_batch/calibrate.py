@@ -11,11 +11,12 @@ from pmde._batch.calibration import Calibration
 from pmde._batch.fits import Fits, warn_of_failures
 from pmde._batch.ranks import Replicate, parents
 from pmde._batch.run import Run, stream
-from pmde._batch.sampler import Settings, check_count, check_model
+from pmde._batch.sampler import Settings
 from pmde._batch.signature import checksum, digest, signature
 from pmde._batch.simulator import Simulator
 from pmde._batch.types import Json, Location, Workers
 from pmde._inputs.arrays import INTERPRETED
+from pmde._inputs.models import check_count, check_model
 from pmde._inputs.types import Seed
 
 

@@ -11,12 +11,12 @@ import numpy as np
 import xarray as xr
 
 from pmde._batch.folder import Folder, key_of, text_of
-from pmde._batch.sampler import COMPILING, check_count
 from pmde._batch.signature import agree
-from pmde._batch.threads import one_blas_thread
 from pmde._batch.types import Json, Location, Workers
 from pmde._inputs.messages import warn
+from pmde._inputs.models import COMPILING, check_count
 from pmde._inputs.progress import progress
+from pmde._inputs.threads import one_blas_thread
 from pmde._inputs.types import Seed
 
 #: Takes one fit's input and its generator, and fills in the result.

@@ -3,52 +3,21 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral, Real
-from threading import RLock
+from numbers import Real
 
 import arviz as az
 import numpy as np
 import nutpie
-import pandas as pd
 import pymc as pm
 import pytensor
 import xarray as xr
 from nutpie.compile_pymc import CompiledPyMCModel
 from pymc.backends.arviz import find_observations
 from pymc.initial_point import make_initial_point_fn
-from pymc.model.core import BaseModel, FrozenModel
-from pymc.model.transform.optimization import freeze_dims_and_data
+from pymc.model.core import BaseModel
 
 from pmde._inputs.arrays import INTERPRETED
-from pmde._inputs.coordinates import plain_labels
-
-#: Taken while a graph is built or compiled, which PyTensor cannot do on two threads at once.
-COMPILING = RLock()
-
-
-def check_count(name: str, value: object, least: int) -> int:
-    """`value` as an int, if it is a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def check_model(name: str, model: BaseModel | None, sampled: bool = True) -> BaseModel:
-    """`model`, or the open one in place of None. A frozen one is copied to an ordinary one."""
-    model = pm.Model.get_context(error_if_none=False) if model is None else model
-    if not isinstance(model, BaseModel):
-        raise TypeError(
-            f"{name} must be a pm.Model, not {type(model).__name__}. Pass the one from "
-            "`with pm.Model() as model:`."
-        )
-    if sampled and not model.free_RVs:
-        raise ValueError(f"{name} has no free variable to sample. Give a coefficient a prior.")
-    return freeze_dims_and_data(model, [], []) if isinstance(model, FrozenModel) else model
-
-
-def plain_coords(model: BaseModel) -> dict[str, np.ndarray]:
-    """The model's coordinates, as netCDF can hold them."""
-    return {dim: plain_labels(pd.Index(x)) for dim, x in model.coords.items() if x is not None}
+from pmde._inputs.models import COMPILING, check_count, plain_coords
 
 
 @dataclass(frozen=True)

@@ -15,19 +15,11 @@ from pmde._batch.fits import Fits, warn_of_failures
 from pmde._batch.folder import text_of
 from pmde._batch.replacement import Replacement, read_series
 from pmde._batch.run import Run
-from pmde._batch.sampler import (
-    COMPILING,
-    Sampler,
-    Settings,
-    check_model,
-    diagnose,
-    flatten,
-    health,
-    plain_coords,
-)
+from pmde._batch.sampler import Sampler, Settings, diagnose, flatten, health
 from pmde._batch.signature import data_of, digest, signature
 from pmde._batch.types import Json, Location, Workers
 from pmde._inputs.coordinates import savable
+from pmde._inputs.models import COMPILING, check_model, plain_coords
 from pmde._inputs.types import Data, Seed
 
 

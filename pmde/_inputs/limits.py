@@ -8,6 +8,7 @@ MOST_VERTICES = 2_000_000  # of a mesh that is generated
 MOST_DENSE_NODES = 5000
 MOST_TOGETHER, MOST_IN_ALL = 5000, 50_000  # values of a closed form: in one matrix, and in all
 MOST_ORDER = 100
+MOST_SEARCHED, MOST_PER_UNIT = 500, 30  # numbers in `approximate`: outside `integrate`, and in it
 MOST_WINDOWS = 100  # of `average`, open at once in one unit
 MAX_MEMORY = 8e9  # the bytes of a sparse factor, unless a field says otherwise
 MOST_STEPS = 2**53  # in discrete time

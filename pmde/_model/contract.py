@@ -42,6 +42,7 @@ class Integral(NamedTuple):
     total: Tensor
     mean: Tensor
     variance: Tensor
+    parts: Tensor | None = None  # each unit's share of the total
 
 
 class Paths(NamedTuple):
@@ -118,6 +119,10 @@ class Factor(ABC):
     def by_unit(self) -> np.ndarray:
         """Each unit's share of `log_density`."""
         return np.array([self.log_density()])
+
+    def shares(self) -> Tensor:
+        """`by_unit` as a variable, with no gradient."""
+        return self.log_density()[None]
 
     @abstractmethod
     def moments(self, targets: Targets) -> tuple[np.ndarray, np.ndarray]:

@@ -19,9 +19,10 @@ from pmde._model.model import Model
 from pmde._observations import cavity
 from pmde._observations.family import Family
 from pmde._observations.observations import Approximation, Case, Observations
-from pmde._ops.arrays import Normals, Tensor
+from pmde._ops.arrays import Normals, Tensor, scatter
 from pmde._ops.newton import find_mode
 from pmde._ops.stop_gradient import stop_gradient
+from pmde._ops.value_only import for_gradient
 from pmde._solvers.newton.search import FOUND, IMPOSSIBLE, LOST, MOST_STEPS, SINGULAR
 
 COMPILED_FROM = 200_000  # the work, in draws × (1,000 + entries), that repays compiling
@@ -58,11 +59,12 @@ class Laplace(Observations):
             value, nothing = self.family.log_density(c + offset, y, own), pt.zeros_like(y)
             status = pt.where((abs(value.sum()) < np.inf) & ~pt.isnan(c).any(), FOUND, IMPOSSIBLE)
             density = pt.where(pt.eq(status, FOUND), value.sum(), -np.inf)
+            shares = self._shares(density, pt.where(pt.isnan(c), -np.inf, value), 0.0)
             return Approximation(
-                status, density, c, *[nothing] * 2, value, nothing, offset, nothing
+                status, density, c, nothing, nothing, value, nothing, offset, nothing, shares
             )
         f, c, g, w = (pt.vector(dtype="float64") for _ in "fcgw")
-        total, mean, _ = self.solver.integrate(others, PseudoReadings(c - offset, g, w), False)
+        total, mean, *_ = self.solver.integrate(others, PseudoReadings(c - offset, g, w), False)
         status, mode = find_mode(
             pt.where(missing, 0.0, y),
             ([f], [pt.stack(self.family.terms(f, y, own)[:3])]),
@@ -70,13 +72,24 @@ class Laplace(Observations):
         )
         c = stop_gradient(mode - offset)
         value, g, w, third = self.family.terms(c + offset, y, own)
-        total, mean, variance = self.solver.integrate(others, PseudoReadings(c, g, w), True)
+        total, mean, variance, parts = self.solver.integrate(others, PseudoReadings(c, g, w), True)
         # The mean is one more Newton step from c. So the last term is nothing, but its gradient is
         # the mode's movement times the slope of the log determinant.
-        density = value.sum() + total + (stop_gradient(variance * third / 2) * (mean - c)).sum()
+        density = (
+            value.sum()
+            + total
+            + for_gradient((stop_gradient(variance * third / 2) * (mean - c)).sum())
+        )
         status = pt.where(pt.eq(status, FOUND) & ~(abs(density) < np.inf), SINGULAR, status)
         density = pt.where(pt.eq(status, FOUND), density, -np.inf)
-        return Approximation(status, density, c, g, w, value, variance, offset, third)
+        shares = self._shares(density, pt.where(status, -np.inf, value), parts)
+        return Approximation(status, density, c, g, w, value, variance, offset, third, shares)
+
+    def _shares(self, density: Variable, value: Variable, parts: Tensor | float | None) -> Variable:
+        units = self.model.frame.units
+        if parts is None or units.labels is None:
+            return density[None]
+        return parts + scatter(value, self.model.codes.repeat(self.model.p), len(units))
 
     def condition(self, parameters: Parameters, y: Tensor) -> Case:
         found, (own, others) = self._approximate(parameters, y), self.split(parameters)

@@ -28,6 +28,7 @@ class Approximation(NamedTuple):
     variance: Tensor
     offset: Tensor
     third: Tensor  # ℓ‴
+    shares: Tensor  # of the density, by unit
 
     @property
     def readings(self) -> PseudoReadings:
@@ -91,6 +92,10 @@ class Observations(ABC):
     def by_unit(self, case: Case) -> np.ndarray:
         """Each unit's share of `log_density`."""
         return case.factor.by_unit()
+
+    def shares(self, case: Case) -> Tensor:
+        """`by_unit` as a variable, with no gradient."""
+        return case.approximation.shares if case.approximation else case.factor.shares()
 
     @abstractmethod
     def leave_one_out(
@@ -156,6 +161,10 @@ class Observations(ABC):
         def density(y: Variable, _: Variable, *parameters: Variable) -> Variable:
             return self.log_density(case(y, parameters))
 
+        def shares(y: Variable, _: Variable, *parameters: Variable) -> Variable:
+            found = case(y, parameters)
+            return pt.concatenate([self.log_density(found)[None], self.shares(found)])
+
         offset, *rest = *self._live, *model.parameters(live=True)
         parameters = value if model.has_flat else 0.0, model.guard(offset), *rest
-        return make_rv(model.kind, parameters, draw, density, size)
+        return make_rv(model.kind, parameters, draw, density, size, shares=shares)

@@ -82,6 +82,9 @@ class CompiledOp[Result](Op):
 
     __props__: tuple[str, ...] = ("sizes",)
     function: ClassVar[Compiled]
+    #: The results that cost extra, and the inputs that leave them out.
+    extras: ClassVar[slice] = slice(0)
+    spared: ClassVar[dict[str, np.ndarray]] = {}
 
     def __init__(self, sizes: tuple[int, ...]) -> None:
         self.sizes = sizes

@@ -23,6 +23,7 @@ class GaussianRV(SymbolicRandomVariable):
     """Its inputs are some generators and then the parameters."""
 
     density: Callable[..., Variable]
+    shares: Callable[..., Variable] | None
     shape: Callable[..., tuple]
     generators: int
 
@@ -58,12 +59,13 @@ def make_rv(
     density: Callable[..., Variable],
     shape: Callable[..., tuple],
     support: int | None = None,
+    shares: Callable[..., Variable] | None = None,
 ) -> Variable:
     """Return a random variable; each function takes the parameters last.
 
     `draw` first takes a function from a shape to new standard normals, and `density` the value.
     The draw may use shared generators of its own too. The density is joint over the last `support`
-    axes, by default all.
+    axes, by default all. `shares` is like `density`, but appends each unit's share of it.
     """
     inputs = [pt.random.shared_rng(seed=None), *map(pt.as_tensor, parameters)]
     inner = [x.type() for x in inputs]
@@ -86,7 +88,7 @@ def make_rv(
     rngs = ["[rng]"] * (1 + len(own))
     signature = f"{','.join([*rngs, *axes[1:]])}->{','.join([*rngs, axes[0]])}"
     op = kind([*own, *inner], outputs, extended_signature=signature)
-    op.density, op.shape, op.generators = density, shape, len(rngs)
+    op.density, op.shares, op.shape, op.generators = density, shares, shape, len(rngs)
     return op(*updates, *inputs)
 
 
@@ -94,7 +96,8 @@ def make_rv(
 def _log_density(
     op: GaussianRV, value: Sequence[Variable], *inputs: Variable, **kwargs: object
 ) -> Variable:
-    return pt.as_tensor(op.density(value[0], *inputs[op.generators :]))
+    density = op.shares if op.shares and kwargs.get("by_unit") else op.density
+    return pt.as_tensor(density(value[0], *inputs[op.generators :]))
 
 
 @_support_point.register(GaussianRV)

@@ -1,6 +1,7 @@
 """The Kalman solver's compiled functions as Ops."""
 
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import numpy as np
 from pytensor.graph import Apply
@@ -37,7 +38,8 @@ class _Tuned[Result](CompiledOp[Result]):
 class Likelihood(_Tuned[Density]):
     """The log density and its gradients, from one pass."""
 
-    function = likelihood.likelihood
+    function, extras = likelihood.likelihood, slice(3, None)
+    spared: ClassVar = {"wanted": np.array([likelihood.VALUE])}
 
     def infer_shape[L](self, node: Apply, shapes: Sequence[Lengths[L]]) -> list[Lengths[L | int]]:
         # No graph asks for the leave-one-out terms, and `Blockwise` needs every result's shape.
@@ -74,6 +76,8 @@ class Integrate(_Tuned[integral.Integral]):
     """The prior times pseudo-readings. The log integral and the mean have gradients."""
 
     function, passes = integral.integrate, 10  # as a Laplace approximation takes
+    extras = slice(3, None)
+    spared: ClassVar = {"wanted": np.zeros(2, int)}
 
     def pullback(self, inputs: Variables, outputs: Variables, cotangents: Variables) -> Variables:
         given, found = (

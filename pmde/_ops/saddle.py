@@ -1,5 +1,7 @@
 """The saddle-point solver as an Op."""
 
+from typing import ClassVar
+
 import numpy as np
 from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Variable
@@ -16,7 +18,8 @@ _SOURCES = saddle.Numbers._fields[:-1]
 class SolveSaddle(CompiledOp[saddle.Saddle]):
     """The solution of a single problem has a gradient, and so has the report if it is `whole`."""
 
-    function = saddle.saddle
+    function, extras = saddle.saddle, slice(3, None)
+    spared: ClassVar = {"whole": np.zeros(1, int)}
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[array.name in _SOURCES] * len(node.outputs) for array in self.function.arrays]

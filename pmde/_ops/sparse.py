@@ -30,7 +30,8 @@ def entry_places(starts: Variable, columns: Variable, position: Variable) -> tup
 class LeastSquares(CompiledOp[Solution]):
     """The report has a gradient if T is S. The solution of a single problem has one too."""
 
-    function = solver.least_squares
+    function, extras = solver.least_squares, slice(4, 5)
+    spared: ClassVar = {"t": np.zeros(0)}
     #: The inputs and the results that gradients connect.
     sources: ClassVar[tuple[str, ...]] = ("s", "B", "loads", "tau", "g", "weights")
     sinks: ClassVar[tuple[str, ...]] = Solution._fields

@@ -13,10 +13,10 @@ from pmde._inputs.draws import Draws
 from pmde._inputs.messages import warn
 from pmde._inputs.types import Seed
 from pmde._observations.laplace import Laplace
+from pmde._posterior.importance import FEWEST, Weights
 from pmde._posterior.prediction import Prediction
 
 REPLICATES = 1000  # of a single set of parameters
-FEWEST = 100  # weights from which a tail can be judged
 
 
 def _mirrored(rng: np.random.Generator, count: int, *size: int) -> np.ndarray:
@@ -80,27 +80,18 @@ def correct(
     ratios, picked = _weigh(laplace, query, source, index, paths, rng, show)
     shape = tuple(map(len, lead.values()))
     raw = xr.DataArray(ratios.reshape(shape), lead)
-    smoothed, k = raw, -np.inf
-    if np.ptp(ratios) > 1e-6:  # else the approximation is exact, and there is no tail to fit
-        smoothed, k = (-raw).azstats.psislw(dim=["chain", "draw"])
-    weights = special.softmax(smoothed.transpose("chain", "draw").values.ravel())
-    ess = 1 / (weights**2).sum()
-    # k is itself an estimate, and can come out low by chance where a few draws hold all the weight.
-    if not (float(k) <= min(0.7, 1 - 1 / np.log10(len(index))) and ess > len(index) / 20):
+    found = Weights.of(ratios)
+    if not found.hold(len(index) / 20):
         warn(
-            f"Pareto k is {float(k):.2f} and the weights are worth {ess:.0f} draws, so the "
-            f"correction of {name!r} has failed, and Laplace's approximation may be far off. "
-            "Sample the process itself, with prior."
+            f"{found}, so the correction of {name!r} has failed, and Laplace's approximation may "
+            "be far off. Sample the process itself, with prior."
         )
-
-    # Systematic resampling keeps the draws in order, so ArviZ sees repeats as autocorrelation.
-    points = (rng.random() + np.arange(len(index))) / len(index)
-    chosen = np.minimum(np.searchsorted(np.cumsum(weights), points), len(index) - 1)
+    chosen = found.resample(len(index), rng)
     importance = {
         "log_ratio": raw,
-        "weight": raw.copy(data=weights.reshape(shape)),
-        "pareto_k": float(k),
-        "ess": ess,
+        "weight": raw.copy(data=found.weights.reshape(shape)),
+        "pareto_k": found.k,
+        "ess": found.ess,
     }
     groups = {
         "posterior": source.take(index[chosen], lead),

@@ -28,6 +28,7 @@ from pmde._model.time.targets import Extension
 from pmde._ops.arrays import Normals, Tensor, module
 from pmde._ops.kalman import Integrate, Likelihood
 from pmde._solvers.kalman import integral
+from pmde._solvers.kalman.likelihood import GRADIENT, PRECISION
 from pmde._solvers.kalman.smoother import Smoothed
 from pmde._solvers.kalman.system import OK, OVERFLOW, Data, Density, Layout
 
@@ -110,17 +111,20 @@ class Smoother(_Chain):
             check_smoothed(problem, result, ~np.isnan(data.y), kept, self.y)
         return result
 
-    def _likelihood(self, leave_one_out: bool) -> Density:
-        op, flag = (
+    def _likelihood(self, wanted: int = GRADIENT) -> Density:
+        op, data = (
             Likelihood(self.system.shape, len(self.problem.rows)),
-            np.array([int(leave_one_out)]),
+            self._data(self.problem.pad),
         )
-        return op.run(self.system.coefficients, self.layout, self._data(self.problem.pad), flag)
+        return op.run(self.system.coefficients, self.layout, data, np.array([wanted]))
+
+    def shares(self) -> Tensor:
+        return self._likelihood().parts
 
     def log_density(self) -> Tensor:
         if module(self.system.values, *self.data) is np:
             return self.by_unit().sum()
-        return self._likelihood(False).total[0]
+        return self._likelihood().total[0]
 
     def by_unit(self) -> np.ndarray:
         return self._smooth(None).densities
@@ -139,10 +143,10 @@ class Smoother(_Chain):
 
     def score(self) -> Tensor:
         """The first result of `leave_one_out`, for variables too."""
-        return -self.problem.shown(self._checked(self._likelihood(False)).gy)
+        return -self.problem.shown(self._checked(self._likelihood()).gy)
 
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
-        density = self._checked(self._likelihood(True))
+        density = self._checked(self._likelihood(PRECISION))
         return -self.problem.shown(density.gy), self.problem.shown(density.precision)
 
     def one_step(self) -> tuple[np.ndarray, np.ndarray]:
@@ -151,7 +155,7 @@ class Smoother(_Chain):
         return ahead[:, : self.system.shape.p], ahead[:, self.system.shape.p :]
 
     def as_sampled(self) -> tuple[float, float]:
-        density, system, (n, _, k, *_) = self._likelihood(False), self.system, self.system.shape
+        density, system, (n, _, k, *_) = self._likelihood(), self.system, self.system.shape
         scales = (system.slots % system.columns > n + k) & np.isin(
             system.owners, self.problem.terms
         )
@@ -256,7 +260,7 @@ class KalmanSolver(Solver):
         result = factor.integrate(None, (whole, False))
         mean, variance = map(factor.problem.shown, (result.mean, result.variance))
         mean = mean if factor.level is None else mean + factor.level
-        return Integral(result.total[0], mean.ravel(), variance.ravel())
+        return Integral(result.total[0], mean.ravel(), variance.ravel(), result.parts)
 
     def _outputs(self, parameters: Parameters, z: Tensor | None, flat: Tensor | None) -> Tensor:
         problem, layout, level = self._unpack(parameters)

@@ -28,6 +28,9 @@ from pmde._solvers.kalman.system import (
 from pmde._solvers.kalman.table import new_table, tabulate, tabulate_reverse
 from pmde._solvers.kalman.taylor import Stepper, load, new_stepper, survey, unload
 
+# What a call wants beside the log density. Each includes those before it.
+VALUE, GRADIENT, PRECISION = range(3)
+
 
 # A fixed build leaves this rare case to the general one.
 @only_if(fixed=False, otherwise=(IMPRECISE, 0.0))
@@ -69,23 +72,24 @@ def likelihood(
     system: Coefficients,
     layout: Layout,
     data: Data,
-    leave_one_out: Annotated[Ints, "1"],
+    wanted: Annotated[Ints, "1"],
 ) -> Density:
-    """The result has its `precision` only if ``leave_one_out[0]`` is set."""
+    """Gradients that are not `wanted` mean nothing."""
     values, bounds, (y, sigma) = system.values, layout.bounds, data
     check_sizes(shape, system, layout, len(y), len(sigma))
     shared = len(values) == 1 and not shape.varying
     stepper, record = new_stepper(shape, system, layout), new_record(shape, layout)
     table = new_table(shape, stepper, len(y) if shared else len(record.slots))
-    precision, nothing = np.empty((len(y) * leave_one_out[0], y.shape[1])), np.empty((0, 0))
-    total, status = np.zeros(1), np.zeros(1, np.int64)
-    out = Density(
-        status, total, np.zeros(values.shape), np.empty(y.shape), np.zeros(sigma.shape), precision
-    )
+    precision, nothing = np.empty((len(y) * (wanted[0] == PRECISION), y.shape[1])), np.empty((0, 0))
+    total, parts, status = np.zeros(1), np.zeros(len(bounds) - 1), np.zeros(1, np.int64)
+    gvalues, gy, gsigma = np.zeros(values.shape), np.empty(y.shape), np.zeros(sigma.shape)
+    out = Density(status, total, parts, gvalues, gy, gsigma, precision)
     for i in range(len(sigma)):
         for o in range(shape.p):
             if sigma[i, o] < 0:
                 status[0] = OVERFLOW
+    for unit in range(len(parts) * (status[0] != OK)):
+        parts[unit] = -np.inf
 
     for unit in range(len(bounds) - 1 if status[0] == OK else 0):
         first, end = bounds[unit], bounds[unit + 1]
@@ -95,17 +99,21 @@ def likelihood(
         if first == 0 or not shared:
             load(shape, system, stepper, own)
             tabulate(shape, stepper, table, stepper.steps if shared else survey(layout, first, end))
-        status[0] = covariance_filter(shape, system, stepper, table, layout, unit, data, record)
-        if status[0] == IMPRECISE:
-            status[0], part = _by_roots(shape, system, stepper, layout, unit, data, record, out)
-        elif status[0] == OK:
-            status[0], part = evidence(shape, system, stepper, layout, unit, y, record, nothing)
-            if status[0] == OK:
+        found = covariance_filter(shape, system, stepper, table, layout, unit, data, record)
+        backward = wanted[0] != VALUE and status[0] == OK
+        if found == IMPRECISE:
+            found, part = _by_roots(shape, system, stepper, layout, unit, data, record, out)
+        elif found == OK:
+            found, part = evidence(shape, system, stepper, layout, unit, y, record, nothing)
+            if found == OK and backward:
                 adjoint(shape, system, stepper, table, layout, unit, sigma, record, out)
-        if status[0] != OK:
+        if found in (IMPRECISE, INTERRUPTED):
+            status[0] = found
             break
+        status[0] = found if status[0] == OK else status[0]
+        parts[unit] = part if found == OK else -np.inf
         total[0] += part
-        if end == len(y) or not shared:
+        if backward and found == OK and (end == len(y) or not shared):
             tabulate_reverse(shape, stepper, table)
             unload(shape, system, stepper, own, out.gvalues)
 
@@ -117,13 +125,5 @@ def likelihood(
     if status[0] == OK:
         return returned(out)
     total[0] = -np.inf
-    return returned(
-        Density(
-            status,
-            total,
-            np.zeros(values.shape),
-            np.zeros(y.shape),
-            np.zeros(sigma.shape),
-            precision,
-        )
-    )
+    gvalues, gy, gsigma = np.zeros(values.shape), np.zeros(y.shape), np.zeros(sigma.shape)
+    return returned(Density(status, total, parts, gvalues, gy, gsigma, precision))

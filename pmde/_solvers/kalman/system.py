@@ -103,6 +103,7 @@ class Density(NamedTuple):
 
     status: Annotated[Ints, "1"]
     total: Annotated[Floats, "1"]
+    parts: Annotated[Floats, "units"]  # each unit's share, whatever becomes of the others
     gvalues: Annotated[Floats, "sets, entries"]
     gy: Annotated[Floats, "rows, p"]
     gsigma: Annotated[Floats, "errors, p"]

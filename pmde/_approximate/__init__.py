@@ -1,0 +1,1 @@
+"""A posterior by importance sampling around its mode."""

@@ -1,0 +1,187 @@
+"""A PyMC model's log density over one unconstrained vector, for several threads at once."""
+
+from collections.abc import Callable, Sequence
+from threading import Event
+
+import numpy as np
+import pytensor.tensor as pt
+from numba.core.dispatcher import Dispatcher
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.model.core import BaseModel
+from pymc.pytensorf import compile, find_rng_nodes, replace_rng_nodes, reseed_rngs, rewrite_pregrad
+from pytensor import Mode
+from pytensor.graph import Variable
+from pytensor.link.numba.dispatch.basic import numba_njit
+from pytensor.link.numba.linker import NumbaLinker
+from pytensor.tensor.math import Sum
+
+from pmde._inputs.arrays import INTERPRETED
+from pmde._inputs.models import COMPILING
+from pmde._ops.custom import GaussianRV
+from pmde._ops.value_only import value_only
+
+type Function = Callable[..., Sequence[np.ndarray]]
+
+
+class _Unlocked(NumbaLinker):
+    """Its functions release the GIL."""
+
+    def jit_compile(self, fn_and_cache: tuple[Dispatcher, str | None]) -> Dispatcher:
+        function, key = fn_and_cache
+        return numba_njit(function.py_func, final_function=True, cache=key is not None, nogil=True)
+
+
+def _unlocked(inputs: list[Variable], outputs: list[Variable]) -> Function:
+    """PyTensor's own wrapper keeps its arguments in one place, so threads must go around it."""
+    mode = Mode(_Unlocked(), "fast_run")
+    function = compile(inputs, outputs, mode=mode, on_unused_input="ignore")
+    call, shared = function.vm.jit_fn, function.input_storage[len(inputs) :]
+    return lambda *values: call(*values, *(cell.storage[0] for cell in shared))
+
+
+def _terms(model: BaseModel, by_unit: bool) -> tuple[Variable, Variable, list[Variable]]:
+    """The log density; as a vector, its terms; and how many of those each variable has."""
+    logps = transformed_conditional_logp(
+        model.basic_RVs,
+        rvs_to_values=model.rvs_to_values,
+        rvs_to_transforms=model.rvs_to_transforms,
+        **({"by_unit": True} if by_unit else {}),
+    )
+    logps += model.replace_rvs_by_values(model.potentials) if model.potentials else []
+    totals, terms = [], []
+    for variable, logp in zip(model.basic_RVs + model.potentials, logps, strict=True):
+        logp, op = (
+            pt.as_tensor(logp, allow_xtensor_conversion=True),
+            getattr(variable.owner, "op", None),
+        )
+        is_shared_out = by_unit and isinstance(op, GaussianRV) and op.shares
+        while variable in model.potentials and isinstance(getattr(logp.owner, "op", None), Sum):
+            logp = logp.owner.inputs[0]
+        totals.append(logp[0] if is_shared_out else logp.sum())
+        terms.append(logp[1:] if is_shared_out else logp.ravel())
+    total = pt.sum(totals, dtype="float64")
+    return total, pt.concatenate(terms).astype("float64"), [x.shape[0] for x in terms]
+
+
+def _starts(model: BaseModel, drawn: bool) -> Callable[[int], Sequence[np.ndarray]]:
+    """From a seed, where a sampler would start; or a draw from the priors that have one."""
+    improper = [
+        x for x in model.free_RVs if isinstance(x.owner.op, FlatRV | HalfFlatRV | GaussianRV)
+    ]
+    proper = {x: "prior" for x in model.free_RVs if drawn and x not in improper}
+    values = replace_rng_nodes(
+        make_initial_point_expression(
+            free_rvs=model.free_RVs,
+            rvs_to_transforms=model.rvs_to_transforms,
+            initval_strategies=dict(model.rvs_to_initial_values) | proper,
+            jitter_rvs=set(improper if drawn else ()),
+            return_transformed=True,
+        )
+    )
+    function = compile([], values, mode=INTERPRETED)
+    generators = find_rng_nodes(function.maker.fgraph.outputs)
+
+    def start(seed: int) -> Sequence[np.ndarray]:
+        reseed_rngs(generators, seed)
+        return function()
+
+    return start
+
+
+class Density:
+    """It is compiled once, and `reset` for the model's present data. A failure is −inf.
+
+    If it is `by_unit`, the terms are the entries of every variable's log density, and the units of
+    every process. Otherwise the only term is their sum.
+    """
+
+    def __init__(self, model: BaseModel, by_unit: bool) -> None:
+        if discrete := [model.values_to_rvs[x].name for x in model.discrete_value_vars]:
+            raise ValueError(
+                f"model has the discrete free variables {discrete}, which have no mode and "
+                "curvature. Sum them out, as pm.Mixture does, or use pm.sample."
+            )
+        self.model, self.stopped, self._variables = model, Event(), model.value_vars
+        with COMPILING, model:
+            total, terms, counts = _terms(model, by_unit)
+            total = rewrite_pregrad(total)
+            slopes = pt.grad(total, self._variables, disconnected_inputs="ignore")
+            slopes = [pt.as_tensor(x, allow_xtensor_conversion=True).ravel() for x in slopes]
+            whole = [total, pt.concatenate(slopes).astype("float64"), *[terms] * by_unit]
+            self._slope = _unlocked(self._variables, whole)
+            self._terms = _unlocked(
+                self._variables, value_only([terms if by_unit else total[None]])
+            )
+            kept = [x for x in model.unobserved_value_vars if x.name in model.named_vars]
+            self._names, options = [x.name for x in kept], {"on_unused_input": "ignore"}
+            self._expand = compile(self._variables, kept, mode=INTERPRETED, **options)
+            self._counts = compile(self._variables, counts, mode=INTERPRETED, **options)
+            self._start, self._draw = _starts(model, False), _starts(model, True)
+
+    def reset(self, rng: np.random.Generator) -> np.ndarray:
+        """Lay the variables out, and return the initial point."""
+        values = self._start(int(rng.integers(2**31)))
+        ends = np.cumsum([0, *(x.size for x in values)])
+        #: For each free variable, its entries' places in the vector.
+        self.places = {
+            rv.name: first + np.arange(x.size).reshape(x.shape)
+            for rv, first, x in zip(self.model.free_RVs, ends, values, strict=False)
+        }
+        self.names = np.repeat(list(self.places), np.diff(ends))
+        self._slots = [
+            (slice(a, b), x.shape, v.dtype)
+            for a, b, x, v in zip(ends, ends[1:], values, self._variables, strict=False)
+        ]
+        start = np.concatenate([x.ravel() for x in values], dtype=float)
+        self.stopped.clear()
+        with COMPILING:  # Numba compiles at the first call
+            self.slope(start), self.terms(start)
+        return start
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """A point from the priors, or NaN if one of them has no draws."""
+        try:
+            return np.concatenate([x.ravel() for x in self._draw(int(rng.integers(2**31)))])
+        except (NotImplementedError, ValueError):
+            return np.full(len(self.names), np.nan)
+
+    def _split(self, x: np.ndarray) -> list[np.ndarray]:
+        if self.stopped.is_set():
+            raise KeyboardInterrupt
+        return [x[span].astype(dtype).reshape(shape) for span, shape, dtype in self._slots]
+
+    def terms(self, x: np.ndarray) -> np.ndarray:
+        """Those of the log density, which may be NaN. No gradient is computed."""
+        return self._terms(*self._split(x))[0]
+
+    def value(self, x: np.ndarray) -> float:
+        """The log density, Jacobians included."""
+        return total if (total := float(self.terms(x).sum())) < np.inf else -np.inf
+
+    def everything(self, x: np.ndarray) -> tuple[float, np.ndarray, Sequence[np.ndarray]]:
+        """The log density, its gradient, and in a list, any terms by unit."""
+        total, gradient, *terms = self._slope(*self._split(x))
+        is_finite = np.isfinite(total) and np.isfinite(gradient).all()
+        return float(total) if is_finite else -np.inf, gradient, terms
+
+    def slope(self, x: np.ndarray) -> tuple[float, np.ndarray, "Density"]:
+        """`Target.slope`."""
+        return *self.everything(x)[:2], self
+
+    def sources(self, x: np.ndarray) -> np.ndarray:
+        """The variable behind each term by unit."""
+        names = [v.name for v in self.model.basic_RVs + self.model.potentials]
+        return np.repeat(names, self._counts(*self._split(x)))
+
+    def expand(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """The free variables and the Deterministics at each of some points."""
+        found = self._expand(*self._split(points[0]))
+        arrays = [np.empty((len(points), *x.shape), x.dtype) for x in map(np.asarray, found)]
+        for i, point in enumerate(points):
+            if i and (point != points[i - 1]).any():
+                found = self._expand(*self._split(point))
+            for array, x in zip(arrays, found, strict=True):
+                array[i] = x
+        return dict(zip(self._names, arrays, strict=True))

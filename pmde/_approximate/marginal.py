@@ -1,0 +1,167 @@
+"""The population's density, with each unit integrated out by Laplace's method.
+
+The units' Hessian is block-diagonal, so one difference of the gradient gives a column of every
+block at once.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pmde._approximate.proposal import triangle
+from pmde._approximate.units import Hierarchy, Slopes
+
+STEP = 0.05  # of the differences, in standard deviations
+NEAR = 1e-4  # the squared distance from a unit's mode, in those, that ends its search
+
+
+def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """One product for each unit."""
+    return np.einsum("uij,uj->ui", matrices, vectors)
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("ui,ui->u", a, b)
+
+
+class Normals(NamedTuple):
+    """A normal for each unit, with the lower triangular root of its covariance."""
+
+    means: np.ndarray
+    roots: np.ndarray
+
+    @property
+    def volumes(self) -> np.ndarray:
+        """The roots' log determinants."""
+        return np.log(self.roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
+
+
+class _Site(NamedTuple):
+    """The units at z, for one θ."""
+
+    units: Hierarchy
+    theta: np.ndarray
+    z: np.ndarray
+    now: Slopes
+
+    def step(self, steps: np.ndarray) -> tuple[Slopes, np.ndarray]:
+        """The slopes after steps, and the shares of them that keep every unit possible."""
+        shares = np.ones((len(steps), 1))
+        for _ in range(20):
+            if (found := self.units.slopes(self.theta, self.z + shares * steps)).total > -np.inf:
+                return found, shares
+            failed = self.units.parts(self.theta, self.z + shares * steps, self.z) == -np.inf
+            shares[failed | ~failed.any()] /= 4
+        return self.now, 0 * shares
+
+    def bend(
+        self, roots: np.ndarray, signs: tuple[int, ...]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        """The covariances' roots, from differences along `roots`; and the factor that they move.
+
+        With both `signs`, the gradients of tr(covariance × Hessian) for θ and z come between.
+        """
+        falls, shared, own = np.zeros(roots.shape), 0 * self.theta, 0 * self.z
+        for k in range(roots.shape[2]):
+            length = 0.0
+            for sign in signs:
+                found, shares = self.step(sign * STEP * roots[..., k])
+                falls[..., k] -= sign * (found.own - self.now.own)
+                length = length + STEP * shares
+                if (shares == 1).all():
+                    shared += (found.shared - self.now.shared) / STEP**2
+                    own += (found.own - self.now.own) / STEP**2
+                else:
+                    shared += np.nan
+            falls[..., k] /= np.maximum(length, 1e-30)
+        bends = roots.mT @ falls
+        values, vectors = np.linalg.eigh((bends + bends.mT) / 2)
+        values = abs(values).clip(1e-2, 1e6)
+        roots = triangle(roots @ vectors / np.sqrt(values[:, None]))
+        is_sound = np.isfinite(shared).all()
+        return roots, np.nan_to_num(shared), own * is_sound, max(values.max(), 1 / values.min())
+
+
+def _climb(site: _Site, roots: np.ndarray) -> tuple[_Site, bool]:
+    """Some steps of BFGS for every unit at once, and whether all have ended."""
+    (units, theta, z, now), V, reach = site, roots @ roots.mT, np.ones(len(roots))
+    is_current, active = True, np.ones(len(z), bool)
+    for _ in range(12):
+        steps = times(V, now.own)
+        gains = _dot(steps, now.own)
+        if not (active := (gains > NEAR) & (gains * reach**2 > NEAR / 100)).any():
+            break
+        steps *= (active * reach)[:, None]
+        tried, shares = _Site(units, theta, z, now).step(steps)
+        s, y = shares * steps, now.own - tried.own
+        is_better = tried.parts >= now.parts - 1e-9 * active - 1e-6 * ~active
+        sy, Vy = _dot(s, y), times(V, y)
+        is_sound = (sy > 1e-6 * np.sqrt(gains * abs(_dot(y, Vy))) * reach) & (
+            tried.parts > now.parts - gains
+        )
+        rho = (is_sound & active) / np.where(sy > 0, sy, 1)
+        cross = (rho[:, None] * s)[:, :, None] * ((1 + rho * _dot(y, Vy))[:, None] / 2 * s - Vy)[
+            :, None
+        ]
+        V, is_current = V + cross + cross.mT, bool(is_better.all())
+        reach = np.where(
+            is_better, np.minimum(3 * reach, np.where(sy > 0, 1, np.inf)), reach * shares[:, 0] / 5
+        )
+        z = z + is_better[:, None] * s
+        now = tried._replace(
+            parts=np.where(is_better, tried.parts, now.parts),
+            own=np.where(is_better[:, None], tried.own, now.own),
+        )
+    return _Site(units, theta, z, now if is_current else units.slopes(theta, z)), not active.any()
+
+
+def _settle(units: Hierarchy, theta: np.ndarray, start: Normals) -> tuple[_Site, np.ndarray] | None:
+    """The units' modes, and roughly their covariances' roots; or None if `start` is impossible."""
+    site, roots = _Site(units, theta, start.means, units.slopes(theta, start.means)), start.roots
+    for _ in range(15):
+        if site.now.total == -np.inf:
+            return None
+        site, has_ended = _climb(site, roots)
+        roots, *_, change = site.bend(roots, (1,))
+        if has_ended and change < 10:
+            break
+    return (site, roots) if site.now.total > -np.inf else None
+
+
+def conditionals(units: Hierarchy, theta: np.ndarray, *starts: Normals) -> Normals | None:
+    """Laplace's approximation for each unit, from the first of `starts` that is possible."""
+    for start in starts:
+        if found := _settle(units, theta, start):
+            return Normals(found[0].z, found[1])
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """A `Target`, whose searches begin at `start`."""
+
+    units: Hierarchy
+    start: Normals
+
+    @property
+    def names(self) -> np.ndarray:
+        return self.units.density.names[self.units.shared]
+
+    def value(self, x: np.ndarray) -> float:
+        return self.slope(x)[0]
+
+    def slope(self, x: np.ndarray) -> tuple[float, np.ndarray, "Marginal"]:
+        if (found := _settle(self.units, x, self.start)) is None:
+            return -np.inf, 0 * x, self
+        site, now = found[0], found[0].now
+        roots, shared, own, _ = site.bend(found[1], (1, -1))
+        # The log determinant moves with θ, and with the modes, whose movement is one difference.
+        pull, left = times(roots.mT, own / 2 + now.own), times(roots.mT, now.own)
+        pull, left = (v * (abs(left).max(axis=1, keepdims=True) < 0.1) for v in (pull, left))
+        size = 1e-3 / max(abs(pull).max(), 1e-3)
+        moved = site.step(size * times(roots, pull))[0]
+        gradient = now.shared + shared / 2 + (moved.shared - now.shared) / size
+        normals = Normals(site.z, roots)
+        value = now.total + normals.volumes.sum() + ((pull - left / 2) * left).sum()
+        return value if np.isfinite(value) else -np.inf, gradient, Marginal(self.units, normals)

@@ -1,0 +1,86 @@
+"""Walks along a posterior's ridges, to find mass that a proposal would never draw.
+
+Weights cannot show such mass, and a ridge that curves soon leaves every component behind.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from pmde._approximate.proposal import Mixture, triangle
+from pmde._approximate.search import Each, Peak, Point, climb, curvature
+
+MOST_STEPS = 25
+SLIGHT = np.log(3e-4)  # a step's share of the posterior, below which a walk ends
+MISSED = np.log(4)  # a weight, over the mean one, from which a place needs a component
+
+
+class Outpost(NamedTuple):
+    """A component, with the log of the posterior's share that it stands for."""
+
+    share: float
+    mean: np.ndarray
+    root: np.ndarray
+
+
+class Survey(NamedTuple):
+    """What is known so far, in the coordinates in which `peak` is standard normal."""
+
+    peak: Peak
+    proposal: Mixture
+    points: np.ndarray
+    weights: np.ndarray
+    level: float  # the log integral of the density of the peak's target
+
+    def _walk(self, axis: np.ndarray) -> list[Outpost]:
+        """Step outward along one variable, and at each step climb in all the others."""
+        (top, root, _), heights = self.peak, self.points @ axis
+        centre = self.weights @ heights
+        length = (self.weights @ (heights - centre) ** 2) ** 0.5 / 2
+        edge = np.quantile(heights, 0.9, weights=self.weights, method="inverted_cdf")
+        outer = self.weights * (heights >= edge) * np.exp(-((heights - edge) / length).clip(0))
+        u, posts, target = outer @ self.points / outer.sum(), list[Outpost](), top.target
+        local = self.proposal.nearest(u)
+        tangent = local @ (lean := local.T @ axis) / (lean @ lean)
+        across, length = root @ local @ linalg.null_space(lean[None]), 1.5 * length
+        for step in range(MOST_STEPS):
+            start = Point.of(target, top.x + root @ (u + length * tangent))
+            if start.value == -np.inf:
+                break
+            here = climb(start, across, slope=0.5)[0] if across.size else start
+            last, u, target = u, np.linalg.solve(root, here.x - top.x), here.target
+            tangent, density = (u - last) / length, here.value - self.level
+            if density - self.proposal.log_density(u[None])[0] > MISSED:
+                across = curvature(here, across, _in_turn)[0] if across.size else across
+                local = np.c_[np.linalg.solve(root, across), 0.4 * length * tangent]
+                if not np.isfinite(volume := np.linalg.slogdet(local)[1]):
+                    break
+                share = density + volume + len(u) / 2 * np.log(2 * np.pi)
+                if share < SLIGHT:
+                    break
+                posts.append(
+                    Outpost(share, u, triangle(local * np.append(np.ones(len(u) - 1), 1.5)))
+                )
+                # Shorter steps where the ridge bent away from its last direction.
+                length *= np.clip(2 / (1 + here.value - start.value) ** 0.25, 0.7, 1.3)
+            elif top.value - here.value > 6 or step > 5 + len(posts):
+                break
+            else:
+                length *= 1.3
+        return posts
+
+    def outposts(self, each: Each) -> tuple[Mixture, float] | None:
+        """Components for what the proposal has missed, and about their share of the posterior."""
+        axes = self.peak.root / np.linalg.norm(self.peak.root, axis=1, keepdims=True)
+        posts = [x for found in each(self._walk, [*axes, *-axes]) for x in found]
+        if not posts:
+            return None
+        logs, means, roots = map(np.array, zip(*posts, strict=True))
+        shares = np.exp((logs - logs.max()) / 2)
+        return Mixture(shares / shares.sum(), means, roots), float(np.exp(logs).sum())
+
+
+def _in_turn[A, B](function: Callable[[A], B], items: Iterable[A]) -> list[B]:
+    return list(map(function, items))

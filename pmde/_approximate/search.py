@@ -1,0 +1,226 @@
+"""The modes of a density, and its shape around them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import linalg, optimize
+
+ROUNDS = 8  # of climbing and measuring the curvature
+STEP = 0.2  # of the differences that give the curvature, in standard deviations
+DEPTH = 25  # in nats: a mode that is this far below the best is not looked at
+
+
+class Each(Protocol):
+    """Maps on all cores."""
+
+    def __call__[A, B](self, function: Callable[[A], B], items: Iterable[A], /) -> list[B]: ...
+
+
+class Target(Protocol):
+    """A log density, which is −inf where it fails."""
+
+    #: The variable of each coordinate.
+    names: np.ndarray
+
+    def value(self, x: np.ndarray) -> float:
+        """At x."""
+
+    def slope(self, x: np.ndarray) -> tuple[float, np.ndarray, "Target"]:
+        """With its gradient, and the same density in a form that is quick near x."""
+
+
+class Point(NamedTuple):
+    """A place with its `Target.slope`."""
+
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray
+    target: Target
+
+    @classmethod
+    def of(cls, target: Target, x: np.ndarray) -> "Point":
+        """Evaluate there."""
+        return cls(x, *target.slope(x))
+
+    def moved(self, step: np.ndarray) -> "Point":
+        """Another nearby."""
+        return self.of(self.target, self.x + step)
+
+
+class Peak(NamedTuple):
+    """A mode. `root`·`root`ᵀ is the covariance of the normal that has its curvature."""
+
+    top: Point
+    root: np.ndarray
+    drops: np.ndarray  # of the log density, two standard deviations up and down each column
+
+    @property
+    def mass(self) -> float:
+        """The log integral, by Laplace's method and but for a constant."""
+        return self.top.value + np.linalg.slogdet(self.root)[1]
+
+    def holds(self, x: np.ndarray) -> bool:
+        """Whether a point is on its upper slopes."""
+        return bool(np.linalg.norm(np.linalg.solve(self.root, x - self.top.x)) < 3)
+
+
+def leading(names: np.ndarray, sizes: np.ndarray) -> list[str]:
+    """The few variables whose coordinates have the largest `sizes`."""
+    sizes = np.nan_to_num(abs(sizes))
+    order = np.argsort(-sizes, kind="stable")
+    return list(dict.fromkeys(names[order[sizes[order] >= 0.3 * sizes.max()]].tolist()))[:6]
+
+
+def _root_of(covariance: np.ndarray) -> np.ndarray:
+    scales = np.sqrt(abs(covariance.diagonal()))
+    if not (np.isfinite(covariance).all() and scales.all()):
+        return np.eye(len(scales))
+    values, vectors = linalg.eigh(covariance / np.outer(scales, scales))
+    return scales[:, None] * vectors * np.sqrt(np.maximum(abs(values), 1e-8))
+
+
+def climb(
+    start: Point, root: np.ndarray, known: Sequence[Peak] = (), slope: float = 1e-3
+) -> tuple[Point, np.ndarray]:
+    """BFGS along the columns of `root`, until it stalls or is on a `known` peak; and a new root."""
+    best, origin, heights = start, np.zeros(root.shape[1]), [start.value]
+
+    def cost(u: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best, origin
+        here = Point.of(best.target, start.x + root @ u) if u.any() else start
+        if here.value > best.value:
+            best, origin = here, u.copy()
+        rise = abs(best.gradient @ root @ (gap := u - origin))
+        if here.value > best.value - 1e3 * (1 + rise):
+            return start.value - here.value, -here.gradient @ root
+        # Off a cliff, the line search sees a parabola that sends it three quarters back.
+        return start.value - best.value + rise, 3 * rise * gap / (gap @ gap or 1)
+
+    def watch(intermediate_result: optimize.OptimizeResult) -> None:
+        heights.append(best.value)
+        stalled = len(heights) > 3 and heights[-1] - heights[-3] < 1e-2
+        if stalled or any(peak.holds(best.x) for peak in known):
+            raise StopIteration
+
+    options = {"gtol": slope, "maxiter": 100 + 5 * len(root)}
+    found = optimize.minimize(
+        cost, origin, jac=True, method="BFGS", callback=watch, options=options
+    )
+    return best, root @ _root_of(found.hess_inv)
+
+
+def _difference(top: Point, step: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """A step of about `STEP` along a line, the gradient's fall over it, and if the line is flat."""
+    length, low, high, found = 1.0, 0.0, np.inf, (step, 0 * step, True)
+    for attempt in range(12):
+        ends = [top.moved(sign * length * step) for sign in (-1, 1)]
+        kept = [end for end in ends if end.value > -np.inf]
+        size = np.inf
+        if len(kept) == 2 or (kept and attempt > 1):  # a mode may lie at the edge of a cliff
+            down, up = (end if end.value > -np.inf else top for end in ends)
+            fall = (down.gradient - up.gradient) / len(kept)
+            size = length * max(abs(fall @ step), length * (top.gradient @ step) ** 2)
+            size = max(size, max(top.value - end.value for end in kept) ** 2 / 4)
+            found = length * step, fall, size < 1e-8
+        if STEP**2 / 40 < size < STEP**2 * 10:
+            break
+        low, high = (length, high) if size < STEP**2 else (low, length)
+        length *= np.clip(STEP / (size**0.5 or 1e-9), 0.05, 30)
+        length = length if low < length < high else (low * high) ** 0.5
+    return found
+
+
+def curvature(top: Point, root: np.ndarray, each: Each) -> tuple[np.ndarray, bool, np.ndarray]:
+    """A better root, whether it is near the last, and a flat direction or zeros."""
+    steps, falls, is_flat = map(
+        np.array, zip(*each(partial(_difference, top), STEP * root.T), strict=True)
+    )
+    slopes, bends = steps @ top.gradient, steps @ falls.T
+    # At an edge the slope sets the scale; at a true mode it is zero.
+    precision = np.nan_to_num((bends + bends.T) / 2 + np.outer(slopes, slopes)) + np.diag(is_flat)
+    scales = np.sqrt(np.maximum(abs(precision.diagonal()), 1e-8))
+    values, vectors = linalg.eigh(precision / np.outer(scales, scales))
+    root = steps.T / scales @ vectors / np.sqrt(np.maximum(abs(values), 1e-8))
+    return root, bool(values[0] > 0.05), steps[is_flat].sum(axis=0)
+
+
+def _no_mode(names: Sequence[str]) -> ValueError:
+    return ValueError(
+        f"The posterior has no mode: its density keeps rising, or levels off, along {names}. Give "
+        "them proper priors. If a standard deviation shrinks with its centred effects, name those "
+        "in integrate=. Or use pm.sample."
+    )
+
+
+def summit(start: Point, root: np.ndarray, each: Each) -> Peak:
+    """The peak above `start`, or an error that says why there is none."""
+    top, names, was_flat, last = start, start.target.names, False, start
+    for turn in range(ROUNDS):
+        last, (top, guess) = top, climb(top, root)
+        root, is_round, flat = curvature(top, root if turn else guess, each)
+        spreads = np.linalg.norm(root, axis=1)
+        if not np.isfinite(root).all() or (spreads < 1e-13 * abs(top.x) + 1e-100).any():
+            break
+        axes, widths, _ = np.linalg.svd(root / spreads[:, None])
+        if (flat.any() and was_flat) or widths[-1] < 1e-7:
+            along = flat / spreads if flat.any() else abs(axes[:, widths < 1e-7]).sum(axis=1)
+            raise ValueError(
+                "The posterior is flat along a direction of "
+                f"{leading(names, along)}: the data do "
+                "not tell its values apart, and nor do the priors. Give them proper priors, or "
+                "drop one of those that do the same job."
+            )
+        was_flat = flat.any()
+        steps = np.concatenate([2 * root.T, -2 * root.T])
+        drops = top.value - np.array(each(top.target.value, top.x + steps))
+        if drops.min() < -0.05:
+            top = top.moved(steps[drops.argmin()])
+            if top.value == -np.inf:
+                break
+        elif (
+            not was_flat
+            and (is_round or turn > 2)
+            and (turn > 1 or np.linalg.norm(top.gradient @ root) < 0.3)
+        ):
+            for step in steps[drops < 0.05]:
+                if top.target.value(top.x + 100 * step) > top.value - 0.05:
+                    raise _no_mode(leading(names, step / spreads))
+            return Peak(top, root, drops.reshape(2, -1))
+    raise _no_mode(
+        leading(names, top.x - (start if last is top else last).x + 1e-3 * (top.x - start.x))
+    )
+
+
+def _possible(target: Target, x: np.ndarray, home: Point) -> Point:
+    """x, or if the density there is absurd, a point on the way to `home`."""
+    for _ in range(12):
+        if (here := Point.of(target, x)).value > home.value - 1e3 * (1 + abs(home.value)):
+            return here
+        x = (x + home.x) / 2
+    return home
+
+
+def find_peaks(start: Point, others: Sequence[np.ndarray], each: Each) -> list[Peak]:
+    """The peak above `start`, and any that climbs from `others` reach; the heaviest first."""
+    first = summit(start, np.eye(len(start.x)), each)
+    peaks, mirrored = [first], 2 * start.x - first.top.x
+
+    def explore(x: np.ndarray) -> Point:
+        return climb(_possible(start.target, x, start), first.root, [first])[0]
+
+    for end in sorted(each(explore, [*others, mirrored]), key=lambda end: -end.value):
+        height = max(peak.top.value for peak in peaks)
+        if end.value < height - DEPTH or any(peak.holds(end.x) for peak in peaks):
+            continue
+        try:
+            found = summit(end, first.root, each)
+        except ValueError:
+            if end.value > height:
+                raise
+            continue
+        if not any(peak.holds(found.top.x) and found.holds(peak.top.x) for peak in peaks):
+            peaks.append(found)
+    peaks.sort(key=lambda peak: -peak.mass)
+    return [peak for peak in peaks if peak.mass > peaks[0].mass - 10]

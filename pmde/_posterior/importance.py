@@ -1,0 +1,52 @@
+"""Importance weights: Pareto smoothing, the verdict on them, and resampling."""
+
+from typing import NamedTuple
+
+import arviz  # noqa: F401  (it gives arrays their azstats)
+import numpy as np
+import xarray as xr
+from scipy import special
+
+FEWEST = 100  # weights from which a tail can be judged
+
+
+def effective(weights: np.ndarray) -> float:
+    """The number of independent draws that some weights are worth."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+class Weights(NamedTuple):
+    """Smoothed weights that sum to 1, with the shape k of their tail and their effective size."""
+
+    weights: np.ndarray
+    k: float
+    ess: float
+
+    @classmethod
+    def of(cls, ratios: np.ndarray) -> "Weights":
+        """From log ratios, of which some may be −inf."""
+        smoothed, finite, k = ratios.copy(), ratios > -np.inf, -np.inf
+        if finite.sum() < FEWEST / 4:
+            k = np.inf
+        elif np.ptp(np.sort(ratios[finite])[-int(finite.sum() ** 0.5) :]) > 1e-6:
+            # Otherwise the approximation is exact, and there is no tail to fit.
+            with np.errstate(all="ignore"):
+                logs, k = xr.DataArray(-ratios[finite], dims="draw").azstats.psislw(dim="draw")
+            smoothed[finite] = logs if np.isfinite(logs).all() else ratios[finite]
+        weights = special.softmax(smoothed)
+        # Smoothing spreads out one weight that dwarfs the rest, and must not hide it.
+        ess = effective(special.softmax(ratios) if not float(k) <= 0.7 else weights)
+        return cls(weights, float(k), min(ess, effective(weights)))
+
+    def hold(self, least: float) -> bool:
+        """Whether they can be trusted, and are worth `least` draws."""
+        # k is an estimate, and can come out low by chance where a few draws hold all the weight.
+        return self.k <= min(0.7, 1 - 1 / np.log10(len(self.weights))) and self.ess > least
+
+    def __str__(self) -> str:
+        return f"Pareto k is {self.k:.2f} and the weights are worth {self.ess:.0f} draws"
+
+    def resample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Systematically, which keeps the order, so that ArviZ sees repeats as autocorrelation."""
+        totals = np.cumsum(self.weights)
+        return np.searchsorted(totals, totals[-1] * (rng.random() + np.arange(count)) / count)
