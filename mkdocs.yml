@@ -11,30 +11,35 @@ theme:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
-  - How to:
+  - Series:
       - Equations in time: time.md
       - Seasons and ARIMA: seasons.md
+  - Dosing and identification:
       - Inputs and units: identification.md
       - Doses and pharmacokinetics: dosing.md
+      - What a fit means: dynamics.md
+  - Maps:
       - Fields on grids and graphs: fields.md
-      - Additive models: additive.md
+      - Meshes, coasts and the sphere: geometry.md
+      - Fields that evolve: evolving.md
+  - Additive models:
+      - Regressions, groups and smooths: additive.md
       - Counts, binary and heavy-tailed data: likelihoods.md
-      - The kernel view: kernels.md
-      - Calibration and many fits: calibration.md
-  - For any model:
-      - Labels and calendars: labels.md
+  - Fitting and checking:
+      - A quick fit: quick.md
       - Samplers and installation: samplers.md
       - Checking and comparing: checking.md
-      - What a fit means: dynamics.md
-      - Examples: examples.md
+      - Calibration and many fits: calibration.md
+      - The kernel view: kernels.md
       - Troubleshooting: troubleshooting.md
   - Reference:
+      - Examples: examples.md
+      - Labels and calendars: labels.md
       - pmde: api.md
       - pmde.kernels: api-kernels.md
       - pmde.sklearn: api-sklearn.md
       - Limits: limits.md
       - Benchmarks: benchmarks.md
-  - Background:
       - Mathematics: mathematics.md
       - The paper, reproduced: paper.md
       - Architecture: architecture.md

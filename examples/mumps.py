@@ -33,10 +33,9 @@ with pm.Model():
         likelihood=lambda f: pm.Poisson.dist(pm.math.exp(f)),
         offset=np.log(exposure),
     )
-    idata = pm.sample(random_seed=1993)
+    idata = pmde.approximate(draws=1000, random_seed=1993)
 
-print(az.summary(idata))
-centres = {state: (x.centroid.x, x.centroid.y) for state, x in borders.geometry.items()}
-fit.plot(idata=idata, positions=centres)
+print(az.summary(idata, kind="stats"))
+fit.plot(idata=idata.isel(draw=slice(None, None, 10)), geometry=borders)
 plt.savefig("mumps.png", dpi=120)
 print("Saved mumps.png")

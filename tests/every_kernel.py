@@ -27,7 +27,7 @@ from oracle import (
 )
 from scipy import linalg, sparse, stats
 
-from pmde import ODE, PDE, SDE, D, Doses, Field, Grid, StateSpace, Varying, laplacian
+from pmde import ODE, PDE, SDE, D, Doses, Field, Grid, StateSpace, Varying, kernels, laplacian
 from pmde._model.time import many_paths
 from pmde._ops.kalman import Likelihood
 from pmde._ops.sparse import hartley, least_squares
@@ -109,6 +109,11 @@ def many_states():
     assert_matches_dense(SDE(A, 1, C=np.ones(17)), T[:2], np.sin(T[:2]), 0.3)
 
 
+def sparse_transitions():
+    t = np.array([0, 1, 2, 3, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14.0])
+    gradient(t, process=lambda a: StateSpace(a / 2, a, C=a) + kernels.seasonal(10, a))
+
+
 def inputs():
     u, A, B = np.cos(3 * T), np.array([[0, 1], [-2, -1.3]]), np.array([[0], [2.0]])
     mean = driven_mean(A, B, T, u[:, None], "linear", np.linalg.solve(-A, B @ u[:1]))[:, :1]
@@ -175,7 +180,7 @@ def by_row_density(kind="diffuse", sigma=0.3):
 
     def run(values):
         coefficients = system.at(values).coefficients
-        return kalman_likelihood(system.shape, coefficients, layout, y, [[sigma] * 2], [1])
+        return kalman_likelihood(system.shape, coefficients, layout, y, [[sigma] * 2], [1, 0])
 
     step = 1e-5 * system.values * np.random.default_rng(0).normal(size=system.values.shape)
     up, down = (run(system.values + h).total[0] for h in (step, -step))
@@ -361,6 +366,7 @@ CASES = [
     flat_directions,
     long_gaps,
     many_states,
+    sparse_transitions,
     inputs,
     by_row_density,
     doses,

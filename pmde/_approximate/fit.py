@@ -35,9 +35,8 @@ _SAMPLE = "Use pm.sample."
 
 def read_integrated(model: BaseModel, integrate: Names) -> list[str]:
     """Read the argument `integrate`, which may hold the variables themselves."""
-    listed = isinstance(integrate, list | tuple | set)
-    given = [] if integrate is None else integrate if listed else [integrate]
-    names = list(dict.fromkeys(getattr(x, "name", x) for x in given))
+    given = integrate if isinstance(integrate, list | tuple | set) else [integrate]
+    names = list(dict.fromkeys(str(getattr(x, "name", x)) for x in given if x is not None))
     free = [x.name for x in model.free_RVs]
     if not set(names) < set(free):
         raise ValueError(
@@ -141,10 +140,10 @@ class _Fit:
 
         for level in (x for x in LEVELS if x.searched or integrals.is_linear):
             value = integrals.estimator(level, rng)
-            if level == LEVELS[-1] or errors(value, level.count).std(ddof=1) < TOLERANCE:
+            if level == LEVELS[-1] or errors(value, level.draws).std(ddof=1) < TOLERANCE:
                 found = self.sample(value, peaks)
                 points, references = found.points[found.weights.resample(CHECKS, rng)], {}
-                if (gaps := errors(value, level.count)).std(ddof=1) < 1.5 * TOLERANCE:
+                if (gaps := errors(value, level.draws)).std(ddof=1) < 1.5 * TOLERANCE:
                     break
         else:
             self.warnings.append(

@@ -23,7 +23,7 @@ CHAINS = 8
 class Level(NamedTuple):
     """The draws for each unit, and whether its mode is searched for or only extrapolated."""
 
-    count: int
+    draws: int
     searched: bool
 
 
@@ -89,7 +89,7 @@ class Integrals:
 
     def estimator(self, level: Level, rng: np.random.Generator) -> Callable[[np.ndarray], float]:
         """The population's log density, from opposite pairs of shifted Sobol points."""
-        (count, q), pairs = self.centre.means.shape, level.count // 2
+        (count, q), pairs = self.centre.means.shape, level.draws // 2
         u = stats.qmc.Sobol(q, rng=rng).random(pairs)[:, None] + rng.random((count, q))
         noise, wide = special.ndtri((u % 1).clip(1e-12)), int(WIDE * pairs)
         noise[:wide] *= WIDTH
@@ -103,7 +103,7 @@ class Integrals:
     def _chain(
         self, level: Level, points: np.ndarray, out: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        shape, steps = self.centre.means.shape, max(1, level.count // 16)
+        shape, steps = self.centre.means.shape, max(1, level.draws // 16)
         noise, moves, normals, ratios = (
             np.zeros(shape),
             np.zeros(shape[0]),

@@ -21,8 +21,9 @@ class Each(Protocol):
 class Target(Protocol):
     """A log density, which is −inf where it fails."""
 
-    #: The variable of each coordinate.
-    names: np.ndarray
+    @property
+    def names(self) -> np.ndarray:
+        """The variable of each coordinate."""
 
     def value(self, x: np.ndarray) -> float:
         """At x."""
@@ -172,7 +173,7 @@ def summit(start: Point, root: np.ndarray, each: Each) -> Peak:
                 "not tell its values apart, and nor do the priors. Give them proper priors, or "
                 "drop one of those that do the same job."
             )
-        was_flat = flat.any()
+        was_flat = bool(flat.any())
         steps = np.concatenate([2 * root.T, -2 * root.T])
         drops = top.value - np.array(each(top.target.value, top.x + steps))
         if drops.min() < -0.05:

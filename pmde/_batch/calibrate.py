@@ -7,11 +7,12 @@ import numpy as np
 from pymc.backends.arviz import find_observations
 from pymc.model.core import BaseModel
 
+from pmde._approximate.fit import Names
 from pmde._batch.calibration import Calibration
 from pmde._batch.fits import Fits, warn_of_failures
+from pmde._batch.methods import read_method
 from pmde._batch.ranks import Replicate, parents
 from pmde._batch.run import Run, stream
-from pmde._batch.sampler import Settings
 from pmde._batch.signature import checksum, digest, signature
 from pmde._batch.simulator import Simulator
 from pmde._batch.types import Json, Location, Workers
@@ -29,6 +30,8 @@ def calibrate(
     executor: Workers = None,
     folder: Location | None = None,
     random_seed: Seed = None,
+    method: str = "nuts",
+    integrate: Names = None,
     draws: int = 1000,
     tune: int = 500,
     chains: int = 2,
@@ -43,7 +46,7 @@ def calibrate(
     Parameters
     ----------
     model
-        Json PyMC model with proper priors; by default the open one. Its observed values give only
+        Any PyMC model with proper priors; by default the open one. Its observed values give only
         the data's shapes and missing entries. It is not changed.
     replications
         How many data sets to simulate and fit.
@@ -52,12 +55,13 @@ def calibrate(
     var_names
         The free variables and Deterministics to rank; by default every free variable that is
         simulated. Each observed variable's log-likelihood is ranked too, if its parameters are.
-    executor, folder, random_seed, draws, tune, chains, target_accept
+    executor, folder, random_seed, method, integrate, draws, tune, chains, target_accept
         As for `fit_many`. Raising `replications` extends the run in a folder.
     """
     model, name = check_model("model", model), "model" if simulator is None else "simulator"
     source = model if simulator is None else check_model(name, simulator, sampled=False)
-    settings = Settings.read(draws, tune, chains, target_accept)
+    counts = {"draws": draws, "tune": tune, "chains": chains}
+    how = read_method(method, integrate, [model], counts, target_accept)
     count = check_count("replications", replications, 1)
     observed = find_observations(model)
     if not observed:
@@ -84,7 +88,7 @@ def calibrate(
         sums = {x: [checksum(np.nan_to_num(probe[x])) for probe in drawn] for x in names}
         return {
             "function": "calibrate",
-            **vars(settings),
+            **how.describe(),
             "var_names": ranked,
             "model": signature(model) | {"missing": missing},
             "simulator": {} if simulator is None else sums,
@@ -94,7 +98,7 @@ def calibrate(
     items: dict[Hashable, partial] = {
         i: partial(simulate, stream(run.seed, i, 1)) for i in range(count)
     }
-    fits = Fits(run(partial(Replicate, model, settings, ranked, scored), items, progressbar))
+    fits = Fits(run(partial(Replicate, model, how, ranked, scored), items, progressbar))
     warn_of_failures(fits, "fits.failures")
     return Calibration(fits)
 

@@ -32,17 +32,26 @@ class Fits(Mapping[Hashable, xr.DataTree]):
 
     @property
     def diagnostics(self) -> pd.DataFrame:
-        """A row for every fit: its worst R-hat and ESS and its divergences, or its error."""
+        """A row for every fit: its worst R-hat and ESS and its divergences, or its error.
+
+        From `approximate` it has Pareto's k, the weights' ESS and any warning instead.
+        """
         rows = [fit.attrs for fit in self._results.values()]
-        columns = ["r_hat", "ess", "divergences", "error"]
-        return pd.DataFrame(rows, pd.Index(list(self._results)), columns)
+        is_quick = any("pareto_k" in row for row in rows)
+        columns = ["pareto_k", "ess", "warning"] if is_quick else ["r_hat", "ess", "divergences"]
+        return pd.DataFrame(rows, pd.Index(list(self._results)), [*columns, "error"])
 
     def __repr__(self) -> str:
-        table = self.diagnostics
-        return (
-            f"{len(self)} of {len(table)} fits finished; {(table.r_hat > 1.01).sum()} have R-hat "
-            f"above 1.01, and {(table.divergences > 0).sum()} have divergences."
-        )
+        counts = ", and ".join(f"{count} have {what}" for what, count in doubts(self).items())
+        return f"{len(self)} of {len(self._results)} fits finished; {counts}."
+
+
+def doubts(fits: Fits) -> dict[str, int]:
+    """How many fits have each sign of trouble."""
+    if "warning" in (table := fits.diagnostics):
+        return {"a warning": table.warning.notna().sum()}
+    counts = (table.r_hat > 1.01).sum(), (table.divergences > 0).sum()
+    return dict(zip(["R-hat above 1.01", "divergences"], counts, strict=True))
 
 
 def warn_of_failures(fits: Fits, attribute: str) -> None:

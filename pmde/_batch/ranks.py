@@ -13,8 +13,9 @@ from pymc.pytensorf import compile
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
+from pmde._batch.methods import Method
 from pmde._batch.replacement import cast
-from pmde._batch.sampler import Sampler, Settings, diagnose, flatten, health
+from pmde._batch.sampler import flatten
 
 # With fewer, a stuck chain's ranks would be mostly their random part, and so look uniform.
 _FEWEST_DRAWS = 20
@@ -49,11 +50,11 @@ class Replicate:
     """Ranks the variables `ranked`, and the log-likelihood of each observed one in `scored`."""
 
     def __init__(
-        self, model: BaseModel, settings: Settings, ranked: Sequence[str], scored: Sequence[str]
+        self, model: BaseModel, method: Method, ranked: Sequence[str], scored: Sequence[str]
     ) -> None:
         self._model, self._ranked, self._scored = model, ranked, scored
         self._own = find_observations(model)
-        self._sampler = Sampler(model, settings, self._own)
+        self._method, self._sampler = method, method.prepare(model, self._own)
         self._inputs = sorted({x for name in scored for x in parents(model, model[name])})
         if scored:
             values = {rv: rv.type() for rv in model.free_RVs}
@@ -86,7 +87,7 @@ class Replicate:
                 )
             data[name] = cast(name, data[name], own.dtype)
 
-        idata = self._sampler.sample(data, rng)
+        idata = self._sampler.fit(data, rng)
         names = [x for k in self._ranked for x in entry_names(self._model, k, truth[k].shape)]
         true = np.concatenate([truth[name].ravel() for name in self._ranked], dtype=float)
         draws = flatten(idata, self._ranked)
@@ -99,7 +100,7 @@ class Replicate:
         if (undefined := np.isnan(true) | np.isnan(draws).any(axis=(0, 1))).any():
             raise ValueError(f"{names[undefined.argmax()]} is NaN, so it has no rank.")
 
-        r_hat, ess = diagnose(draws)
+        r_hat, ess, health = self._method.diagnose(idata, draws)
         columns = {
             "rank": [rank(true[i], draws[..., i], ess[i], rng) for i in range(len(true))],
             "truth": true,
@@ -111,7 +112,7 @@ class Replicate:
         result["quantities"] = xr.Dataset(
             {name: ("quantity", column) for name, column in columns.items()}, {"quantity": names}
         )
-        result.attrs |= health(idata, r_hat, ess)
+        result.attrs |= health
 
 
 def _dataset(arrays: dict[str, np.ndarray]) -> xr.Dataset:

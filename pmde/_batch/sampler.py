@@ -1,11 +1,9 @@
-"""Sampling one model again and again, with new data and no new compilation."""
+"""Fitting one model again and again, with new data and no new compilation."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 
-import arviz as az
 import numpy as np
 import nutpie
 import pymc as pm
@@ -17,48 +15,43 @@ from pymc.initial_point import make_initial_point_fn
 from pymc.model.core import BaseModel
 
 from pmde._inputs.arrays import INTERPRETED
-from pmde._inputs.models import COMPILING, check_count, plain_coords
+from pmde._inputs.models import COMPILING, plain_coords
 
 
-@dataclass(frozen=True)
-class Settings:
-    """What each fit passes to its sampler."""
-
-    draws: int
-    tune: int
-    chains: int
-    target_accept: float
-
-    @classmethod
-    def read(cls, draws: int, tune: int, chains: int, target_accept: float) -> "Settings":
-        """Check the settings now, so that a mistake is one error and not many failed fits."""
-        if not isinstance(target_accept, Real) or not 0 < float(target_accept) < 1:
-            raise ValueError(f"target_accept must be between 0 and 1, not {target_accept!r}.")
-        counts = ("draws", draws, 20), ("tune", tune, 1), ("chains", chains, 2)
-        draws, tune, chains = (check_count(*count) for count in counts)
-        return cls(draws, tune, chains, float(target_accept))
-
-
-class Sampler:
+class Refillable(ABC):
     """Takes over a copy of a model, and makes the `observed` variables' values replaceable."""
 
-    def __init__(self, model: BaseModel, settings: Settings, observed: Iterable[str] = ()) -> None:
-        self.model, self.settings = model, settings
-        self.data = {variable.name: variable for variable in model.data_vars}
+    def __init__(self, model: BaseModel, observed: Iterable[str]) -> None:
+        self.model, self._data = model, {variable.name: variable for variable in model.data_vars}
         values = find_observations(model)
         for name in observed:
             value = pytensor.shared(np.array(values[name]), name=name, shape=values[name].shape)
-            self.data[name] = model.rvs_to_values[model[name]] = value
+            self._data[name] = model.rvs_to_values[model[name]] = value
             model.values_to_rvs[value] = model[name]
-        self._builds: dict[tuple, CompiledPyMCModel] = {}
+
+    def fit(self, data: Mapping[str, np.ndarray], rng: np.random.Generator) -> xr.DataTree:
+        """On one core, with `data` in place of the values of those names."""
+        for name, value in data.items():
+            self._data[name].set_value(value)
+        return self._fit(rng)
+
+    @abstractmethod
+    def _fit(self, rng: np.random.Generator) -> xr.DataTree: ...
+
+
+class Nuts(Refillable):
+    """`options` are those of `pm.sample`."""
+
+    def __init__(
+        self, model: BaseModel, observed: Iterable[str], options: Mapping[str, int]
+    ) -> None:
+        super().__init__(model, observed)
+        self._options, self._builds = options, dict[tuple, CompiledPyMCModel]()
         if not model.discrete_value_vars:
             self._build()
 
-    def sample(self, data: Mapping[str, np.ndarray], rng: np.random.Generator) -> xr.DataTree:
-        """Run the chains, one after another, with `data` in place of the values of those names."""
-        for name, value in data.items():
-            self.data[name].set_value(value)
-        seed, options = int(rng.integers(2**31)), {"cores": 1, **vars(self.settings)}
+    def _fit(self, rng: np.random.Generator) -> xr.DataTree:
+        seed, options = int(rng.integers(2**31)), {"cores": 1, **self._options}
         if self.model.discrete_value_vars:
             return self._step(seed, options)
         build = self._build()
@@ -116,25 +109,7 @@ class Sampler:
         return lambda: tuple(map(tuple, stored(start(0))))
 
 
-def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """R-hat, and the lesser of bulk and tail ESS, for draws of shape (chain, draw, quantity)."""
-    array = xr.DataArray(draws, dims=["chain", "draw", "quantity"])
-    with np.errstate(divide="ignore", invalid="ignore"):  # a constant has neither
-        ess = np.fmin(az.ess(array, method="bulk"), az.ess(array, method="tail"))
-        return np.asarray(az.rhat(array)), np.asarray(ess)
-
-
 def flatten(idata: xr.DataTree, names: Iterable[str]) -> np.ndarray:
     """The draws of some variables, side by side, with shape (chain, draw, quantity)."""
     arrays = [np.asarray(idata["posterior"][name]) for name in names]
     return np.concatenate([x.reshape(*x.shape[:2], -1) for x in arrays], axis=2, dtype=float)
-
-
-def health(idata: xr.DataTree, r_hat: np.ndarray, ess: np.ndarray) -> dict[str, float]:
-    """A fit's worst R-hat and ESS, and its divergences."""
-    diverging = idata["sample_stats"].to_dataset().get("diverging", 0)
-    return {
-        "r_hat": float(np.fmax.reduce(r_hat)),
-        "ess": float(np.fmin.reduce(ess)),
-        "divergences": int(np.sum(diverging)),
-    }

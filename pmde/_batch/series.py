@@ -4,22 +4,22 @@ import warnings
 from collections.abc import Hashable, Mapping
 from functools import partial
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pymc.backends.arviz import find_constants, find_observations
 from pymc.model.core import BaseModel
 
-from pmde._batch.fits import Fits, warn_of_failures
+from pmde._approximate.fit import Names
+from pmde._batch.fits import Fits, doubts, warn_of_failures
 from pmde._batch.folder import text_of
+from pmde._batch.methods import Method, read_method
 from pmde._batch.replacement import Replacement, read_series
 from pmde._batch.run import Run
-from pmde._batch.sampler import Sampler, Settings, diagnose, flatten, health
+from pmde._batch.sampler import flatten
 from pmde._batch.signature import data_of, digest, signature
 from pmde._batch.types import Json, Location, Workers
 from pmde._inputs.coordinates import savable
-from pmde._inputs.models import COMPILING, check_model, plain_coords
+from pmde._inputs.models import COMPILING, check_model, data_groups
 from pmde._inputs.types import Data, Seed
 
 
@@ -30,6 +30,8 @@ def fit_many(
     executor: Workers = None,
     folder: Location | None = None,
     random_seed: Seed = None,
+    method: str = "nuts",
+    integrate: Names = None,
     draws: int = 1000,
     tune: int = 1000,
     chains: int = 4,
@@ -52,8 +54,10 @@ def fit_many(
         Keeps each fit as it ends. The same call then makes only those missing or failed.
     random_seed
         An integer or a Generator. By default the folder's, or a new one.
+    method
+        ``"nuts"``, or ``"approximate"`` for `approximate`, which takes `integrate` and `draws`.
     draws, tune, chains, target_accept
-        As for `pm.sample`. A fit's chains share one core.
+        As for `pm.sample`. A fit has one core.
 
     Returns
     -------
@@ -61,7 +65,6 @@ def fit_many(
         From the label of each finished fit to its `idata`. Its ``diagnostics`` has a row for every
         series, and its ``failures`` has those that raised an error.
     """
-    settings = Settings.read(draws, tune, chains, target_accept)
     if not isinstance(series, Mapping) or not series:
         raise TypeError(
             "series must be a dict from each label to its data, and not empty. For a long table, "
@@ -81,10 +84,13 @@ def fit_many(
         model = check_model("model", model)
         items = read_series(series, model)
         replacement = Replacement(model, next(iter(items.values())))
+    counts = {"draws": draws, "tune": tune, "chains": chains}
+    models = [model] if replacement else items.values()
+    how = read_method(method, integrate, models, counts, target_accept)
 
     def describe() -> dict[str, Json]:
         shared = {} if replacement is None else signature(model) | {"data": digest(data_of(model))}
-        return {"function": "fit_many", **vars(settings), "model": shared}
+        return {"function": "fit_many", **how.describe(), "model": shared}
 
     def sign(label: Hashable) -> Json:
         item = items[label]
@@ -92,10 +98,9 @@ def fit_many(
 
     run = Run(executor, folder, random_seed, describe)
     inputs = {label: partial(items.get, label) for label in items}
-    fits = Fits(run(partial(_SeriesJob, replacement, settings), inputs, progressbar, sign))
+    fits = Fits(run(partial(_SeriesJob, replacement, how), inputs, progressbar, sign))
     warn_of_failures(fits, "failures")
-    table = fits.diagnostics
-    if ((table.r_hat > 1.01) | (table.divergences > 0)).any():
+    if any(doubts(fits).values()):
         warnings.warn(f"{fits} The result's diagnostics has each one's.", stacklevel=2)
     return fits
 
@@ -103,11 +108,9 @@ def fit_many(
 class _SeriesJob:
     """Fits one series: new data for the model of `replacement`, or with none, a model."""
 
-    def __init__(self, replacement: Replacement | None, settings: Settings) -> None:
-        self._replacement, self._settings = replacement, settings
-        self._sampler = (
-            Sampler(replacement.model, settings, replacement.observed) if replacement else None
-        )
+    def __init__(self, replacement: Replacement | None, method: Method) -> None:
+        self._replacement, self._method = replacement, method
+        self._sampler = replacement and method.prepare(replacement.model, replacement.observed)
 
     def __call__(
         self,
@@ -116,22 +119,13 @@ class _SeriesJob:
         result: xr.DataTree,
     ) -> None:
         with COMPILING:
-            sampler = self._sampler or Sampler(item, self._settings)
-            model, data = (
-                sampler.model,
-                self._replacement.prepare(item) if self._replacement else {},
-            )
-        idata = sampler.sample(data, rng)
+            sampler = self._sampler or self._method.prepare(item)
+            data = self._replacement.prepare(item) if self._replacement else {}
+        idata, names = sampler.fit(data, rng), [x.name for x in sampler.model.free_RVs]
         # The draws first: should anything below fail, the failure still holds them.
-        for group in ("posterior", "sample_stats"):
-            result[group] = savable(idata[group].to_dataset())
-        with COMPILING:
-            groups = {
-                "observed_data": find_observations(model),
-                "constant_data": find_constants(model),
-            }
-        coords = plain_coords(model)
-        dims = {name: list(own) for name, own in model.named_vars_to_dims.items()}
-        for group, arrays in groups.items():
-            result[group] = az.dict_to_dataset(arrays, coords=coords, dims=dims, sample_dims=[])
-        result.attrs |= health(idata, *diagnose(flatten(idata, [x.name for x in model.free_RVs])))
+        for group in ("posterior", "sample_stats", "mode", "importance"):
+            if group in idata.children:
+                result[group] = savable(idata[group].to_dataset())
+        for group, arrays in data_groups(sampler.model).items():
+            result[group] = arrays
+        result.attrs |= self._method.diagnose(idata, flatten(idata, names))[2]

@@ -93,7 +93,7 @@ class Domain(ABC):
 
     def _derivative_axes(self) -> list[Hashable]:
         """Those along which `D` is defined."""
-        return list(self._coords)[: len(self._steps)]
+        return list[Hashable](self._coords)[: len(self._steps)]
 
     def _fluxes(self, a: int, b: int, k: Value) -> tuple[sparse.csr_array, Value, sparse.csr_array]:
         """∂ₐ(k ∂_b) as a divergence, a coefficient and a gradient, for k at each place."""

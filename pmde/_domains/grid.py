@@ -180,7 +180,7 @@ class Grid(Domain):
         return [
             [(name, x.tolist()) for name, x in self._coords.items()],
             self._boundaries,
-            np.ravel(self._kept).tolist(),
+            np.asarray(self._kept).tolist(),
         ]
 
     def _fold(self, axis: int, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.tri import Triangulation
 from scipy import sparse
 
 from pmde._domains import meshing
@@ -236,7 +237,9 @@ class Mesh(Domain):
         return data
 
     def _shade(self, axis: Axes, values: np.ndarray, colours: str) -> ScalarMappable:
-        return axis.tripcolor(*self._flattened(), values, shading="gouraud", cmap=colours)
+        return axis.tripcolor(
+            Triangulation(*self._flattened()), values, shading="gouraud", cmap=colours
+        )
 
     def _draw(
         self,

@@ -126,8 +126,8 @@ def around(
 ) -> Triangulation:
     """`Mesh.from_points`."""
     shapely, spacing, cutoff = geo("shapely"), SPACING * max_edge, max(cutoff, 1e-4 * max_edge)
-    fine = hull = (
-        shapely.convex_hull(shapely.linestrings(np.tile(points, (2, 1)))) if len(points) else region
+    fine = hull = shapely.convex_hull(
+        shapely.linestrings(np.tile(points, (2, 1))) if len(points) else region
     )
     if region is None:
         margin = max(0.2 * np.ptp(points, axis=0).max(), 2 * max_edge) if margin is None else margin
@@ -180,7 +180,7 @@ def sphere(max_edge: float) -> Triangulation:
     faces, steps = np.sort(ConvexHull(corners).simplices), np.arange(1, parts)
     edges = np.array(sorted({pair for face in faces.tolist() for pair in combinations(face, 2)}))
     inner = [(i, j, parts - i - j) for i in steps for j in range(1, parts - i)]
-    weights = np.column_stack([steps, parts - steps]), np.reshape(inner, (-1, 3))
+    weights = np.column_stack([steps, parts - steps]), np.array(inner).reshape(-1, 3)
     points = [(w @ corners[x]).reshape(-1, 3) for w, x in zip(weights, (edges, faces), strict=True)]
     vertices = np.vstack([corners, *points])
     vertices /= np.linalg.norm(vertices, axis=1, keepdims=True)

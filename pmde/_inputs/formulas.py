@@ -38,7 +38,7 @@ class Formula:
                 "goes to observe, and (x | g) is pmde.Groups('g', sd, '1 + x')."
             )
         called = set(re.findall(r"(\w+)\s*[(.]", text)) - set(TRANSFORMS)
-        self._context = {
+        self._context: dict[str, object] = {
             key: x for key in called if callable(x := context.get(key)) or isinstance(x, ModuleType)
         }
 

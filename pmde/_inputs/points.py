@@ -110,7 +110,7 @@ def read_points(name: str, raw: Data, widths: Sequence[int]) -> Points:
     return Points(values, list("xyz"[: values.shape[1]] if names is None else names), None)
 
 
-def read_length(name: str, raw: float, zero: bool = False) -> float:
+def read_length(name: str, raw: Data, zero: bool = False) -> float:
     """A distance, which is positive unless it may be `zero`."""
     length = to_floats(name, raw)
     if length.ndim or length < 0 or not (zero or length):

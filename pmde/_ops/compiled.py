@@ -93,11 +93,15 @@ class CompiledOp[Result](Op):
     def __str__(self) -> str:
         return type(self).__name__
 
+    def compute(self, *arrays: object) -> Result:
+        """The result for numbers."""
+        return self.function(self.sizes, *arrays)
+
     def run(self, *arguments: object) -> Result:
         """The function's result: now for numbers, or in variables if any argument holds one."""
         arrays, result = flatten(arguments), self.function.result
         if not any(isinstance(x, Variable) for x in arrays):
-            return self.function(self.sizes, *arrays)
+            return self.compute(*arrays)
         outputs = self(*arrays)
         return cast(Result, result.kind._make(outputs) if isinstance(result, Record) else outputs)
 
@@ -125,7 +129,7 @@ class CompiledOp[Result](Op):
     def perform(
         self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[object]]
     ) -> None:
-        results = flatten([self.function(self.sizes, *inputs)])
+        results = flatten([self.compute(*inputs)])
         for cell, result in zip(outputs, results, strict=True):
             cell[0] = result
 

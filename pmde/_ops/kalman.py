@@ -1,7 +1,7 @@
 """The Kalman solver's compiled functions as Ops."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 from pytensor.graph import Apply
@@ -14,6 +14,7 @@ from pmde._solvers.kalman import (
     likelihood,
     response,
     smoother,
+    structured,
     transitions,
     unfold,
 )
@@ -39,16 +40,20 @@ class Likelihood(_Tuned[Density]):
     """The log density and its gradients, from one pass."""
 
     function, extras = likelihood.likelihood, slice(3, None)
-    spared: ClassVar = {"wanted": np.array([likelihood.VALUE])}
+    spared: ClassVar = {"wanted": np.array([likelihood.VALUE, 0])}
 
-    def infer_shape[L](self, node: Apply, shapes: Sequence[Lengths[L]]) -> list[Lengths[L | int]]:
+    def infer_shape[L](self, node: Apply, shapes: Sequence[Lengths[L]]) -> list[Lengths[L]]:
         # No graph asks for the leave-one-out terms, and `Blockwise` needs every result's shape.
-        return [*(shape for _, shape in self._results(shapes)[:-1]), (0, self.sizes[1])]
+        return [
+            *(shape for _, shape in self._results(shapes)[:-1]),
+            cast(Lengths[L], (0, self.sizes[1])),
+        ]
 
     def native(self) -> Callable[..., object]:
-        if not self.fixed:
+        if not self.fixed and self.function is likelihood.likelihood:
             return super().native()
-        fast, general = link(self.function, self.sizes, True), link(self.function, self.sizes)
+        fast = link(self.function, self.sizes, self.fixed)
+        general = link(likelihood.likelihood, self.sizes)
 
         def run(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
             results = fast(arrays)
@@ -64,6 +69,16 @@ class Likelihood(_Tuned[Density]):
         return self.gradients(
             inputs, values=weight * found.gvalues, y=weight * found.gy, sigma=weight * found.gsigma
         )
+
+
+class Structured(Likelihood):
+    """The same for many states."""
+
+    function, passes = structured.structured, 0
+
+    def compute(self, *arrays: object) -> Density:
+        found = super().compute(*arrays)
+        return likelihood.likelihood(self.sizes, *arrays) if found.status[0] == IMPRECISE else found
 
 
 class Smooth(CompiledOp[smoother.Smoothed]):

@@ -30,7 +30,7 @@ def value_only(outputs: Sequence[Variable]) -> list[Variable]:
             and op.spared
             and used.isdisjoint(node.outputs[op.extras])
         ):
-            inputs = (vars(op.named(inputs)) | op.spared).values()
+            inputs = list((vars(op.named(inputs)) | op.spared).values())
             changed.update(zip(node.outputs, op.make_node(*inputs).outputs, strict=True))
         elif inputs != node.inputs:
             changed.update(

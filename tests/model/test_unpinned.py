@@ -119,7 +119,7 @@ def test_validate_catches_a_wrong_gradient(monkeypatch):
     def skewed(self, *arguments):
         results = run(self, *arguments)
         if self.name == "likelihood":
-            results[2][:] *= 1.001
+            results.gvalues[:] *= 1.001
         return results
 
     monkeypatch.setattr(Compiled, "__call__", skewed)

@@ -122,7 +122,7 @@ class Coefficients(Effect):
         labels = table.labels(self.columns) if self.columns else None
         if self.sd is None:
             U = _whitening(self.name, coding.names, Z if setting.read.all() else Z[setting.read])
-            root = _Root(*(U := U.tocoo()).coords, U.data[None], None)
+            root = _Root((U := U.tocoo()).row, U.col, U.data[None], None)
         else:
             root = self._root(coding.names, labels, setting)
         codes, known = np.zeros(len(table), int), pd.RangeIndex(1)

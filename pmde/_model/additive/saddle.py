@@ -51,7 +51,9 @@ class SaddleSolver(Solver):
         A = A.with_data(typical(A.data, A.columns.shape) if is_exact else np.ones(len(A.columns)))
         self.presence = Presence(A.matrix(), y.ravel(), sigma, offset, memory_of([network]), live)
         self.seen, self.exact = self.presence.seen, self.presence.exact
-        check_size("y", self.exact.sum(), "exact readings", MOST_EXACT, "Give sigma a small value.")
+        check_size(
+            "y", int(self.exact.sum()), "exact readings", MOST_EXACT, "Give sigma a small value."
+        )
         self.present = np.isin(np.arange(y.size), self.seen).reshape(y.shape)
         # An exact reading is a row too, of any weight. One on the data's scale loses no digits.
         values = y.ravel()[self.seen[self.exact]]

@@ -197,7 +197,9 @@ class EvolvingPart(Part):
         )
         first = {"unit": (effect.by_column, self.labels)} if effect.by else {}
         labels = self.clock.labels(self.origin + times * effect.terms[0].step)
-        grid = grid_of(effect.domain, effect.columns[1:], **first, time=(effect.columns[0], labels))
+        grid = grid_of(
+            effect.domain, effect.columns[1:], 1, **first, time=(effect.columns[0], labels)
+        )
         return self.with_rows(times[when], whole[places], codes, self.labels), grid
 
     def own(self) -> tuple[Self, xr.DataArray]:

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pmde._domains.domain import Domain
-from pmde._inputs.arrays import is_symbolic
+from pmde._inputs.arrays import is_symbolic, shape_of
 from pmde._inputs.axes import RowAxis
 from pmde._inputs.clock import read_times
 from pmde._inputs.frames import Frame
@@ -41,7 +41,9 @@ def _read_rows(name: str, raw: Data | None, domain: Domain) -> pd.DataFrame:
         )
     if isinstance(raw, list | tuple | np.ndarray) and np.ndim(np.asarray(raw, object)) == 2:
         raw = pd.DataFrame(raw if isinstance(raw, np.ndarray) else list(raw)).infer_objects()
-    table = Table(name, raw).frame if raw is not None and np.ndim(raw) != 1 else pd.DataFrame()
+    table = (
+        Table(name, raw).frame if raw is not None and len(shape_of(raw)) != 1 else pd.DataFrame()
+    )
     axes, shapes = list(domain._names or ["node"]), geometries(raw)
     rest = table.drop(columns="time") if "time" in table else table.iloc[:, 1:]
     fits = shapes is not None or rest.shape[1] == len(axes) or set(axes) <= set(rest)
@@ -146,7 +148,7 @@ class SpaceTime(Additive):
         part = self._first
         if request.at is None:
             times = np.unique(np.linspace(0, part.count, MOST_MAPS).round())
-        elif np.ndim(request.at) > 1 or isinstance(request.at, dict):
+        elif len(shape_of(request.at)) > 1 or isinstance(request.at, dict):
             raise ValueError("at is a table, but a PDE is drawn whole. List the times to draw.")
         else:
             times = part.steps_of("at", read_times("at", request.at))

@@ -47,9 +47,9 @@ class Design:
             matrix = domain._everywhere
             is_masked = domain._kept is not None and np.isnan(domain._outside)
             coords = {dim: np.asarray(labels) for dim, labels in domain._coords.items()}
-            labels = tuple(coords), domain.shape, {**coords, **domain._places}
             void = np.diff(matrix.indptr) == 0 if is_masked else None
-            return cls(matrix, *labels, RowAxis(matrix.shape[0]), domain._axes, void=void)
+            layout, rows = (tuple(coords), domain.shape), RowAxis(matrix.shape[0])
+            return cls(matrix, *layout, coords | domain._places, rows, domain._axes, void=void)
         if sparse.issparse(X):
             matrix = read_matrix(name, X)
             if matrix.shape[1] == np.prod(domain.shape) and not np.isnan(domain._outside):

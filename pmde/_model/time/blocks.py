@@ -107,4 +107,5 @@ def pack(blocks: list[Block], hold: int, sets: int = 0) -> System:
     quiet = not (d or any(block.has("G", "S0") for block in blocks))
     shape = Shape(n, p, k, d, g, len(blocks), width, hold, int(sets > 0), int(mixed), int(quiet))
     table = np.array([[f, b.n, b.discrete, b.kind] for f, b in zip(firsts, blocks, strict=True)])
-    return System(shape, values, np.concatenate(places), table, roles, np.concatenate(owners))
+    slots, constants = np.concatenate(places), sum(x.shape[1] for x in numbers)
+    return System(shape, values, slots, table, roles, np.concatenate(owners), constants)

@@ -26,7 +26,7 @@ from pmde._model.time.problem import Problem
 from pmde._model.time.system import System, openings
 from pmde._model.time.targets import Extension
 from pmde._ops.arrays import Normals, Tensor, module
-from pmde._ops.kalman import Integrate, Likelihood
+from pmde._ops.kalman import Integrate, Likelihood, Structured
 from pmde._solvers.kalman import integral
 from pmde._solvers.kalman.likelihood import GRADIENT, PRECISION
 from pmde._solvers.kalman.smoother import Smoothed
@@ -112,11 +112,10 @@ class Smoother(_Chain):
         return result
 
     def _likelihood(self, wanted: int = GRADIENT) -> Density:
-        op, data = (
-            Likelihood(self.system.shape, len(self.problem.rows)),
-            self._data(self.problem.pad),
-        )
-        return op.run(self.system.coefficients, self.layout, data, np.array([wanted]))
+        system, data = self.system, self._data(self.problem.pad)
+        kind = Structured if system.shape.is_many else Likelihood
+        op = kind(system.shape, len(self.problem.rows))
+        return op.run(system.coefficients, self.layout, data, np.array([wanted, system.constants]))
 
     def shares(self) -> Tensor:
         return self._likelihood().parts

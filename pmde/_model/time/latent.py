@@ -12,6 +12,7 @@ from pmde._model.time.system import System
 from pmde._ops.arrays import Normals, Tensor
 from pmde._ops.custom import StateSpaceRV, improper, make_rv
 from pmde._ops.kalman import Likelihood
+from pmde._solvers.kalman.likelihood import GRADIENT
 from pmde._solvers.kalman.system import Data, Layout
 
 
@@ -45,9 +46,9 @@ def _states_rv(system: System, layout: Layout, sets: Tensor, rows: int) -> Varia
         return pt.specify_shape(states, (arrays[0].type.shape[0], n))
 
     def density(states: Variable, values: Variable, _: Variable, *arrays: Variable) -> Variable:
-        exact, off = Data(states, np.zeros((1, n))), np.zeros(1, np.int64)
+        exact, wanted = Data(states, np.zeros((1, n))), np.array([GRADIENT, 0])
         op = Likelihood(bare.shape, rows)
-        return op.run(bare.at(values).coefficients, *arrays, exact, off).total[0]
+        return op.run(bare.at(values).coefficients, *arrays, exact, wanted).total[0]
 
     return make_rv(StateSpaceRV, [whole.values, sets, *layout], draw, density, shape)
 

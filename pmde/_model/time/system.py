@@ -37,6 +37,7 @@ class System:
     blocks: np.ndarray
     roles: np.ndarray
     owners: np.ndarray  # the block that each entry belongs to
+    constants: int  # how many of the first entries hold no variable
 
     @property
     def columns(self) -> int:
@@ -130,6 +131,7 @@ class System:
             values=xp.concatenate([self.values[:, kept], ones], axis=1),
             slots=np.append(self.slots[kept], (n + np.arange(len(seen))) * self.columns + seen),
             owners=np.append(self.owners[kept], np.repeat(self.every, self.blocks[:, SIZE])[seen]),
+            constants=int((kept < self.constants).sum()),
         )
 
     def moves(self, layout: Layout) -> tuple[Tensor, Tensor]:

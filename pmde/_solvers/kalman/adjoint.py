@@ -20,7 +20,7 @@ from pmde._solvers.kalman.taylor import Stepper, load_for, unload
 
 
 @inline
-def _unread(
+def unread(
     shape: Shape,
     outputs: np.ndarray,
     record: Record,
@@ -55,6 +55,67 @@ def _unread(
             add_product(P, 1.0 / gains[o, n], K.T, K)
 
 
+@inline
+def read_back(
+    shape: Shape,
+    layout: Layout,
+    record: Record,
+    sigma: np.ndarray,
+    where: tuple[int, int, int],
+    known: tuple[np.ndarray, np.ndarray, np.ndarray],
+    r: np.ndarray,
+    sums: tuple[np.ndarray, np.ndarray],
+    out: Density,
+) -> None:
+    """Take r back over a row's readings, and add their gradients to `sums` and `out`."""
+    (row, entry, slot), (outputs, read_terms, smoothed), (goutputs, gshared) = where, known, sums
+    n, p, k, c = shape.n, shape.p, shape.k, shape.d + 1
+    u = local(shape, record.work, Filter.u, 1, c)
+    gains, residuals = view(record.gains, slot, p, n + 1), view(record.residuals, entry, p, c)
+    for o in range(p - 1, -1, -1):
+        clear(u)
+        add(u, gains[o, n], at(residuals, o, 0, 1, c))
+        add_product(u, -1.0, at(gains, o, 0, 1, n), r)
+        add_product(r, 1.0, at(outputs, o, 0, 1, n).T, u)
+        add_product(at(goutputs, o, 0, 1, n), 1.0, u, smoothed.T)
+        add(at(goutputs, o, 0, 1, n), 1.0, at(read_terms, o, 0, 1, n))
+        for j in range(k):
+            goutputs[o, n + j] += u[0, 0] * layout.inputs[row, j]
+        goutputs[o, n + k] += u[0, 0]
+        diagonal = read_terms[o, n]
+        for column in range(1, c):
+            diagonal -= u[0, column] ** 2
+        out.gy[row, o] = -u[0, 0]
+        if len(sigma) == 1:
+            gshared[0, o] += u[0, 0] ** 2 - diagonal
+        elif gains[o, n] != 0:
+            out.gsigma[row, o] = sigma[row, o] * (u[0, 0] ** 2 - diagonal)
+        if len(out.precision):
+            out.precision[row, o] = diagonal if diagonal > 1e-12 * read_terms[o, n] else 0.0
+
+
+@inline
+def close_adjoint(
+    shape: Shape,
+    stepper: Stepper,
+    sigma: np.ndarray,
+    r: np.ndarray,
+    N: np.ndarray,
+    gP: np.ndarray,
+    sums: tuple[np.ndarray, np.ndarray],
+    out: Density,
+) -> None:
+    """Add the gradients for the start, and the `sums` of `read_back`. `gP` is work space."""
+    goutputs, gshared = sums
+    clear(gP)
+    add_product(gP, 0.5, r, r.T)
+    add(gP, -0.5, N)
+    start_reverse(shape, stepper, r, gP)
+    add(at(stepper.gtheta, shape.n, 0, shape.p, shape.n + shape.k + 1), 1.0, goutputs)
+    for o in range(shape.p if len(sigma) == 1 else 0):
+        out.gsigma[0, o] += sigma[0, o] * gshared[0, o] if gshared[0, o] != 0 else 0.0
+
+
 @apart
 def adjoint(
     shape: Shape,
@@ -68,7 +129,7 @@ def adjoint(
     out: Density,
 ) -> None:
     """Add one unit's gradient to `out`. That for the first row's set stays in `stepper`."""
-    gy, gsigma, precision = out.gy, out.gsigma, out.precision
+    gy, precision = out.gy, out.precision
     n, p, k, c, work = shape.n, shape.p, shape.k, shape.d + 1, record.work
     A = local(shape, work, Filter.A, n, n)
     gstep = local(shape, work, Filter.gstep, n, 2 * (n + k))
@@ -77,7 +138,6 @@ def adjoint(
     ahead = local(shape, work, Filter.ahead, n, c)
     before = local(shape, work, Filter.before, n, n)
     smoothed = local(shape, work, Filter.smoothed, n, c)
-    u = local(shape, work, Filter.u, 1, c)
     outputs = local(shape, work, Filter.outputs, p, n + k + 1)
     goutputs = local(shape, work, Filter.goutputs, p, n + k + 1)
     # What N contributes to the gradient at each row: for the readings, and for A and Q.
@@ -124,7 +184,7 @@ def adjoint(
             steady = slot == earlier
         elif not (steady and slot == earlier):
             assign(before, N)
-            _unread(shape, outputs, record, slot, N, read_terms)
+            unread(shape, outputs, record, slot, N, read_terms)
             carry(shape, stepper, A.T, N, AN)
             for b in range(shape.blocks):
                 lo, w = extent(shape, stepper.blocks, b)
@@ -137,27 +197,8 @@ def adjoint(
             mirror(shape, N)
             steady = slot == earlier and is_steady(shape, N, before)
 
-        gains, residuals = view(record.gains, slot, p, n + 1), view(record.residuals, entry, p, c)
-        for o in range(p - 1, -1, -1):
-            clear(u)
-            add(u, gains[o, n], at(residuals, o, 0, 1, c))
-            add_product(u, -1.0, at(gains, o, 0, 1, n), r)
-            add_product(r, 1.0, at(outputs, o, 0, 1, n).T, u)
-            add_product(at(goutputs, o, 0, 1, n), 1.0, u, smoothed.T)
-            add(at(goutputs, o, 0, 1, n), 1.0, at(read_terms, o, 0, 1, n))
-            for j in range(k):
-                goutputs[o, n + j] += u[0, 0] * layout.inputs[row, j]
-            goutputs[o, n + k] += u[0, 0]
-            diagonal = read_terms[o, n]
-            for column in range(1, c):
-                diagonal -= u[0, column] ** 2
-            gy[row, o] = -u[0, 0]
-            if len(sigma) == 1:
-                gshared[0, o] += u[0, 0] ** 2 - diagonal
-            elif gains[o, n] != 0:
-                gsigma[row, o] = sigma[row, o] * (u[0, 0] ** 2 - diagonal)
-            if len(precision):
-                precision[row, o] = diagonal if diagonal > 1e-12 * read_terms[o, n] else 0.0
+        terms, sums = (outputs, read_terms, smoothed), (goutputs, gshared)
+        read_back(shape, layout, record, sigma, (row, entry, slot), terms, r, sums, out)
 
         assign(ahead, r)
         for b in range(shape.blocks):
@@ -187,11 +228,4 @@ def adjoint(
             unload(shape, system, stepper, row, out.gvalues)
         i -= 1
 
-    clear(before)
-    add_product(before, 0.5, r, r.T)
-    add(before, -0.5, N)
-    start_reverse(shape, stepper, r, before)
-    add(at(stepper.gtheta, n, 0, p, n + k + 1), 1.0, goutputs)
-    if len(sigma) == 1:
-        for o in range(p):
-            gsigma[0, o] += sigma[0, o] * gshared[0, o] if gshared[0, o] != 0 else 0.0
+    close_adjoint(shape, stepper, sigma, r, N, before, (goutputs, gshared), out)

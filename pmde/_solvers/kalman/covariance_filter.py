@@ -27,6 +27,7 @@ from pmde._solvers.kalman.record import (
 )
 from pmde._solvers.kalman.scratch import Filter
 from pmde._solvers.kalman.steady import is_plain, steady_filter
+from pmde._solvers.kalman.steps import discretise
 from pmde._solvers.kalman.system import (
     IMPRECISE,
     INTERRUPTED,
@@ -57,15 +58,37 @@ def propagate(
     peak: np.ndarray,
     work: np.ndarray,
 ) -> bool:
-    """Move P over a step; returns whether it is still precise.
-
-    The first row of `peak` has the largest variance so far of each state, and then of each output.
-    The second has the peak up to which a state may shrink as it will.
-    """
-    n, sound = shape.n, True
-    moved = local(shape, work, Filter.moved, n, n)
+    """Move P over a step; returns whether it is still precise."""
+    moved = local(shape, work, Filter.moved, shape.n, shape.n)
     carry(shape, stepper, step, P, moved)
     carry(shape, stepper, step, moved.T, P)
+    return add_noise(shape, stepper, step, P, peak)
+
+
+@inline
+def allow_renewal(
+    shape: Shape, stepper: Stepper, layout: Layout, unit: int, peak: np.ndarray, work: np.ndarray
+) -> None:
+    """Write a unit's first `peak`.
+
+    Its first row has the largest variance so far of each state, and then of each output. The second
+    has the peak up to which a state may shrink as it will.
+    """
+    n = shape.n
+    clear(peak)
+    if shape.hold == STEP and n > 1 and not (shape.varying or shape.mixed):
+        step = local(shape, work, Filter.far, n, 2 * (n + shape.k))
+        status = discretise(shape, stepper, layout.leads, unit, float(n), step)
+        for j in range(n if status == OK else 0):
+            peak[1, j] = RENEWAL * step[j, n + j]
+
+
+@inline
+def add_noise(
+    shape: Shape, stepper: Stepper, step: np.ndarray, P: np.ndarray, peak: np.ndarray
+) -> bool:
+    """The end of `propagate`."""
+    n, sound = shape.n, True
     for b in range(shape.blocks):
         lo, w = extent(shape, stepper.blocks, b)
         add(at(P, lo, lo, w, w), 1.0, at(step, lo, n + lo, w, w))
@@ -138,11 +161,7 @@ def covariance_filter(
     assign(P, view(record.covariances, 0, n, n))
     clear(step)
     clear(errors)
-    clear(peak)
-    if shape.hold == STEP and n > 1 and not (shape.varying or shape.mixed):
-        status = look_up(shape, stepper, table, layout.leads, unit, float(n), step, work)
-        for j in range(n if status == OK else 0):
-            peak[1, j] = RENEWAL * step[j, n + j]
+    allow_renewal(shape, stepper, layout, unit, peak, work)
 
     first, slot, current, steady = layout.bounds[unit], 0, np.nan, False
     i, end = first, layout.bounds[unit + 1]

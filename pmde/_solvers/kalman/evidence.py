@@ -34,11 +34,12 @@ def absorb(shape: Shape, v: np.ndarray, weight: float, U: np.ndarray, total: np.
         keep, take = pivot / grown, weight * x / grown
         U[j, j] = grown
         weight *= keep
-        for column in range(c):
-            if column == 0 or column > j:
-                entry = v[0, column]
-                v[0, column] = entry - x * U[j, column]
-                U[j, column] = keep * U[j, column] + take * entry
+        entry = v[0, 0]
+        v[0, 0], U[j, 0] = entry - x * U[j, 0], keep * U[j, 0] + take * entry
+        for column in range(natural(j + 1), c):
+            entry = v[0, column]
+            v[0, column] = entry - x * U[j, column]
+            U[j, column] = keep * U[j, column] + take * entry
     return weight
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
-from pmde._jit import Compiled, Ints, allocating, only_if, returned
+from pmde._jit import Compiled, Ints, allocating, inline, only_if, returned
 from pmde._solvers.kalman.adjoint import adjoint
 from pmde._solvers.kalman.covariance_filter import covariance_filter
 from pmde._solvers.kalman.evidence import evidence
@@ -66,32 +66,64 @@ def _finite(array: np.ndarray) -> bool:
     return np.isfinite(total)
 
 
-@Compiled
-def likelihood(
-    shape: Shape,
-    system: Coefficients,
-    layout: Layout,
-    data: Data,
-    wanted: Annotated[Ints, "1"],
+@allocating
+def new_density(
+    shape: Shape, system: Coefficients, layout: Layout, data: Data, wanted: int
 ) -> Density:
-    """Gradients that are not `wanted` mean nothing."""
-    values, bounds, (y, sigma) = system.values, layout.bounds, data
+    """Nothing yet, or the failure of a negative sigma."""
+    y, sigma = data
     check_sizes(shape, system, layout, len(y), len(sigma))
-    shared = len(values) == 1 and not shape.varying
-    stepper, record = new_stepper(shape, system, layout), new_record(shape, layout)
-    table = new_table(shape, stepper, len(y) if shared else len(record.slots))
-    precision, nothing = np.empty((len(y) * (wanted[0] == PRECISION), y.shape[1])), np.empty((0, 0))
-    total, parts, status = np.zeros(1), np.zeros(len(bounds) - 1), np.zeros(1, np.int64)
-    gvalues, gy, gsigma = np.zeros(values.shape), np.empty(y.shape), np.zeros(sigma.shape)
-    out = Density(status, total, parts, gvalues, gy, gsigma, precision)
+    precision = np.empty((len(y) * (wanted == PRECISION), y.shape[1]))
+    total, parts, status = np.zeros(1), np.zeros(len(layout.bounds) - 1), np.zeros(1, np.int64)
     for i in range(len(sigma)):
         for o in range(shape.p):
             if sigma[i, o] < 0:
                 status[0] = OVERFLOW
     for unit in range(len(parts) * (status[0] != OK)):
         parts[unit] = -np.inf
+    gvalues, gy, gsigma = np.zeros(system.values.shape), np.empty(y.shape), np.zeros(sigma.shape)
+    return Density(status, total, parts, gvalues, gy, gsigma, precision)
 
-    for unit in range(len(bounds) - 1 if status[0] == OK else 0):
+
+@inline
+def tally(out: Density, unit: int, found: int, part: float) -> bool:
+    """Add a unit's status and log density. Returns whether to go on to the next."""
+    goes_on = found != IMPRECISE and found != INTERRUPTED
+    out.status[0] = out.status[0] if out.status[0] != OK and goes_on else found
+    out.parts[unit] = part if found == OK else -np.inf
+    out.total[0] += part
+    return goes_on
+
+
+@allocating
+def close_density(shape: Shape, out: Density) -> Density:
+    """`out`, or what a failure gives."""
+    status, total, parts, gvalues, gy, gsigma, precision = out
+    if was_interrupted(shape, len(gy)):
+        status[0] = INTERRUPTED
+    if status[0] == OK and not (np.isfinite(total[0]) and _finite(gvalues) and _finite(gsigma)):
+        status[0] = OVERFLOW
+    if status[0] == OK:
+        return out
+    total[0] = -np.inf
+    gvalues, gy, gsigma = np.zeros(gvalues.shape), np.zeros(gy.shape), np.zeros(gsigma.shape)
+    return Density(status, total, parts, gvalues, gy, gsigma, precision)
+
+
+@Compiled
+def likelihood(
+    shape: Shape, system: Coefficients, layout: Layout, data: Data, wanted: Annotated[Ints, "2"]
+) -> Density:
+    """`wanted` has a level, and how many of the first entries are constants.
+
+    Gradients beyond that level, and for those constants in F and C, mean nothing.
+    """
+    bounds, (y, sigma), nothing = layout.bounds, data, np.empty((0, 0))
+    out = new_density(shape, system, layout, data, wanted[0])
+    shared = len(system.values) == 1 and not shape.varying
+    stepper, record = new_stepper(shape, system, layout), new_record(shape, layout)
+    table = new_table(shape, stepper, len(y) if shared else len(record.slots))
+    for unit in range(len(bounds) - 1 if out.status[0] == OK else 0):
         first, end = bounds[unit], bounds[unit + 1]
         if first == end:
             continue
@@ -100,30 +132,16 @@ def likelihood(
             load(shape, system, stepper, own)
             tabulate(shape, stepper, table, stepper.steps if shared else survey(layout, first, end))
         found = covariance_filter(shape, system, stepper, table, layout, unit, data, record)
-        backward = wanted[0] != VALUE and status[0] == OK
+        backward = wanted[0] != VALUE and out.status[0] == OK
         if found == IMPRECISE:
             found, part = _by_roots(shape, system, stepper, layout, unit, data, record, out)
         elif found == OK:
             found, part = evidence(shape, system, stepper, layout, unit, y, record, nothing)
             if found == OK and backward:
                 adjoint(shape, system, stepper, table, layout, unit, sigma, record, out)
-        if found in (IMPRECISE, INTERRUPTED):
-            status[0] = found
+        if not tally(out, unit, found, part):
             break
-        status[0] = found if status[0] == OK else status[0]
-        parts[unit] = part if found == OK else -np.inf
-        total[0] += part
         if backward and found == OK and (end == len(y) or not shared):
             tabulate_reverse(shape, stepper, table)
             unload(shape, system, stepper, own, out.gvalues)
-
-    if was_interrupted(shape, len(y)):
-        status[0] = INTERRUPTED
-    finite = np.isfinite(total[0]) and _finite(out.gvalues) and _finite(out.gsigma)
-    if status[0] == OK and not finite:
-        status[0] = OVERFLOW
-    if status[0] == OK:
-        return returned(out)
-    total[0] = -np.inf
-    gvalues, gy, gsigma = np.zeros(values.shape), np.zeros(y.shape), np.zeros(sigma.shape)
-    return returned(Density(status, total, parts, gvalues, gy, gsigma, precision))
+    return returned(close_density(shape, out))

@@ -34,9 +34,16 @@ class Record(NamedTuple):
 @allocating
 def new_record(shape: Shape, layout: Layout) -> Record:
     """Allocate a `Record` for the longest unit."""
-    n, p, c, entries = shape.n, shape.p, shape.d + 1, 1
+    entries = 1
     for unit in range(len(layout.bounds) - 1):
         entries = max(entries, layout.bounds[unit + 1] - layout.bounds[unit] + 1)
+    return record_for(shape, entries)
+
+
+@allocating
+def record_for(shape: Shape, entries: int) -> Record:
+    """Allocate a `Record` of some length."""
+    n, p, c = shape.n, shape.p, shape.d + 1
     # One block, which malloc keeps between calls. It would hand several back, to be paged in anew.
     a, b, square = entries * n * c, entries * (n + p) * c, entries * n * n
     d = b + 2 * square
@@ -135,13 +142,28 @@ def predict_mean(
     work: np.ndarray,
 ) -> None:
     """Move `mean` over the step into position `i`."""
-    n, k, c = shape.n, shape.k, shape.d + 1
+    n, c = shape.n, shape.d + 1
     before = local(shape, work, Filter.last_mean, n, c)
-    push = local(shape, work, Filter.push, 2 * k, 1)
     assign(before, mean)
     for b in range(shape.blocks):
         lo, w = extent(shape, stepper.blocks, b)
         multiply(at(mean, lo, 0, w, c), at(step, lo, lo, w, w), at(before, lo, 0, w, c))
+    drive_mean(shape, layout, i, opening, step, mean, work)
+
+
+@inline
+def drive_mean(
+    shape: Shape,
+    layout: Layout,
+    i: int,
+    opening: bool,
+    step: np.ndarray,
+    mean: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """Add the inputs' part of that step."""
+    n, k, c = shape.n, shape.k, shape.d + 1
+    push = local(shape, work, Filter.push, 2 * k, 1)
     drive(shape, layout, i, opening, push)
     add_product(at(mean, 0, 0, n, 1), 1.0, at(step, 0, 2 * n, n, 2 * k), push)
     for j in range(n):

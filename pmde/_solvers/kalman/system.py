@@ -71,6 +71,12 @@ class Shape(NamedTuple):
         """Whether a fixed build gains, and its matrices fit on a thread's stack."""
         return self.n <= 16 and self.area <= 2500
 
+    @property
+    def is_many(self) -> bool:
+        """Whether the filter gains by treating A as sparse."""
+        fewest = 10 if self.hold == STEP or self.mixed else 17
+        return self.n >= fewest and not (self.varying or self.quiet)
+
 
 class Coefficients(NamedTuple):
     """The non-zero entries of `theta`: ``values[set, j]`` is added at flat position `slots[j]`."""

@@ -29,7 +29,7 @@ class Structure(NamedTuple):
 def _work(graph: sparse.csr_array, position: np.ndarray) -> tuple[float, float]:
     """The factor's operations and entries."""
     table = eliminate(graph, position)[1]
-    return np.diff(table[:, FIRST]) @ np.diff(table[:, ROWS]) ** 2.0, table[-1, PANEL]
+    return float(np.diff(table[:, FIRST]) @ np.diff(table[:, ROWS]) ** 2.0), table[-1, PANEL]
 
 
 def _order(graph: sparse.csr_array) -> np.ndarray:

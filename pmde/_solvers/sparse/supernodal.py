@@ -11,7 +11,7 @@ import numpy as np
 
 from pmde._jit import Floats, Ints, allocating, inline, inner
 from pmde._jit.interrupts import interrupted
-from pmde._solvers.sparse import blas
+from pmde._solvers.sparse import blas, narrow
 from pmde._solvers.sparse.symbolic import FIRST, PANEL, PARENT, ROWS, STACK, Plan
 
 
@@ -79,23 +79,30 @@ def factorise(
     """Write the factor to `L`, which starts as zeros. Returns log det SᵀWS, or NaN on failure."""
     table = plan.table
     assemble(plan, s, weights, L)
-    logs, begun = 0.0, np.zeros(len(table), np.bool_)
+    logs, product, begun = 0.0, 1.0, np.zeros(len(table), np.bool_)
     for node in range(len(table) - 1):
         w, h, r = sizes(table, node)
         panel, parent = L[table[node, PANEL] :], table[node, PARENT]
-        if interrupted(node, w * h * h) or blas.potrf((w, panel, h)) != 0:
+        square, is_narrow = stack[table[node, STACK] :], w * h * h <= narrow.MOST_WORK
+        if not begun[node]:
+            square[: r * r] = 0.0
+        if interrupted(node, w * h * h) or not (
+            narrow.factorise(panel, square, w, h) if is_narrow else blas.potrf((w, panel, h)) == 0
+        ):
             return np.nan
         for j in range(w):
-            logs += 2 * np.log(panel[j * h + j])
+            product *= panel[j * h + j]
+            if not 1e-100 < product < 1e100:
+                logs, product = logs + np.log(product), 1.0
         if r > 0:
-            blas.trsm_transposed((r, w, 1.0, panel, h, panel[w:], h))
-            keep = 1.0 if begun[node] else 0.0
-            blas.syrk((r, w, -1.0, panel[w:], h, keep, stack[table[node, STACK] :], r))
+            if not is_narrow:
+                blas.trsm_transposed((r, w, 1.0, panel, h, panel[w:], h))
+                blas.syrk((r, w, -1.0, panel[w:], h, 1.0, square, r))
             if not begun[parent]:
                 begun[parent] = True
                 stack[table[parent, STACK] : table[node, STACK]] = 0.0
             exchange(plan, node, L, stack, True)
-    return logs
+    return 2 * (logs + np.log(product))
 
 
 @allocating
@@ -114,6 +121,10 @@ def substitute(
             X[:] = np.nan
             return
         panel, rows = L[table[node, PANEL] :], plan.rows[table[node, ROWS] :]
+        if c <= 4:
+            for k in range(c):
+                narrow.substitute(panel, rows, X[k], work, w, h, forward)
+            continue
         for i in range(h):
             for k in range(c):
                 work[i * c + k] = X[k, rows[i]]
@@ -133,8 +144,8 @@ def invert(plan: Plan, L: Annotated[Floats, "panels"], stack: Annotated[Floats, 
     """Overwrite the factor with the same entries of Z = (SᵀWS)⁻¹, by Takahashi's recursion."""
     table, largest = plan.table, 0
     for node in range(len(table) - 1):
-        w, _, r = sizes(table, node)
-        largest = max(largest, w * r)
+        w, h, r = sizes(table, node)
+        largest = max(largest, w * r, h)
     Y = np.empty(largest)
     for node in range(len(table) - 2, -1, -1):
         w, h, r = sizes(table, node)
@@ -144,6 +155,10 @@ def invert(plan: Plan, L: Annotated[Floats, "panels"], stack: Annotated[Floats, 
         panel = L[table[node, PANEL] :]
         if r > 0:
             exchange(plan, node, L, stack, False)
+        if w * h * h <= narrow.MOST_WORK:
+            narrow.invert(panel, stack[table[node, STACK] :], Y, w, h)
+            continue
+        if r > 0:
             for j in range(w):
                 for i in range(r):
                     Y[j * r + i] = panel[j * h + w + i]
