@@ -15,7 +15,6 @@ from rich.progress import Progress
 from pmde._approximate.density import Density
 from pmde._approximate.integrals import LEVELS, TOLERANCE, Integrals
 from pmde._approximate.marginal import Marginal, Normals
-from pmde._approximate.proposal import Mixture
 from pmde._approximate.sampling import Sample, sample
 from pmde._approximate.search import Each, Peak, Point, Target, find_peaks, leading
 from pmde._approximate.units import Hierarchy
@@ -125,25 +124,14 @@ class _Fit:
         marginal = Marginal(units, Normals(z, np.tile(0.1 * np.eye(z.shape[1]), (len(z), 1, 1))))
         peaks = self.search(marginal, start[units.shared], units.density.draw(rng)[units.shared])
         self.report("Checking the units' integrals", 0)
-        integrals, (top, root, _) = Integrals(peaks[0], self.each), peaks[0]
-        points = Mixture.around(peaks).draw(2 * CHECKS, rng)
-        points = (
-            top.x + points[np.argsort(np.linalg.norm(points, axis=1))[: -CHECKS // 2 : 2]] @ root.T
-        )
-        references = dict[int, np.ndarray]()
-
-        def errors(value: Callable[[np.ndarray], float], count: int) -> np.ndarray:
-            if (count := max(32, 4 * count)) not in references:
-                references[count] = integrals.reference(count, points, rng)
-            gaps = references[count] - self.each(value, points)
-            return gaps[~np.isnan(gaps)]
-
+        integrals, top = Integrals(peaks[0], self.each), peaks[0].top
         for level in (x for x in LEVELS if x.searched or integrals.is_linear):
-            value = integrals.estimator(level, rng)
-            if level == LEVELS[-1] or errors(value, level.draws).std(ddof=1) < TOLERANCE:
+            value, error = integrals.calibrated(level, rng)
+            if level == LEVELS[-1] or error < TOLERANCE:
                 found = self.sample(value, peaks)
-                points, references = found.points[found.weights.resample(CHECKS, rng)], {}
-                if (gaps := errors(value, level.draws)).std(ddof=1) < 1.5 * TOLERANCE:
+                points = found.points[found.weights.resample(CHECKS, rng)]
+                gaps = integrals.reference(level, points, rng) - self.each(value, points)
+                if gaps.std(ddof=1) < 1.5 * TOLERANCE:
                     break
         else:
             self.warnings.append(

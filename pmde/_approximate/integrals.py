@@ -17,6 +17,7 @@ from pmde._approximate.search import Each, Peak
 TOLERANCE = 0.1  # for the sd of the log density's error over the posterior
 WIDE, WIDTH = 1 / 8, 2.5  # the share of a unit's draws that come from a wider normal
 SPAN = 2.5  # in the population's sds: how far apart the trends of the units are measured
+REACH = 1.5  # likewise, for the trend of an estimate's error
 CHAINS = 8
 
 
@@ -27,7 +28,7 @@ class Level(NamedTuple):
     searched: bool
 
 
-LEVELS = [Level(4, False), Level(8, False), *(Level(2**k, True) for k in (3, 4, 6, 8))]
+LEVELS = [Level(2, False), Level(8, False), *(Level(2**k, True) for k in (3, 4, 6, 8))]
 
 
 def _log_density(noise: np.ndarray, wide: float) -> np.ndarray:
@@ -43,6 +44,7 @@ class Integrals:
         marginal = cast(Marginal, peak.top.target)
         self.units, self.centre, self._peak, self._each = marginal.units, marginal.start, peak, each
         self._whiten, inverse = np.linalg.inv(peak.root), np.linalg.inv(self.centre.roots)
+        self._references = dict[int, np.ndarray]()
         self._diagonal = np.eye(self.centre.means.shape[1], dtype=bool)
 
         def change(step: np.ndarray) -> np.ndarray:
@@ -96,32 +98,47 @@ class Integrals:
         logs = np.tile(_log_density(noise, wide / pairs), (2, 1))
         return partial(self._estimate, np.concatenate([noise, -noise]), logs, level.searched)
 
-    def reference(self, count: int, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The log density at some points, by `count` new draws around each unit's true mode."""
-        return np.array(self._each(self.estimator(Level(count, True), rng), points))
+    def reference(self, level: Level, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The log density at some points, by many more draws around each unit's true mode."""
+        finer = Level(max(32, 4 * level.draws), True)
+        return np.array(self._each(self.estimator(finer, rng), points))
+
+    def calibrated(
+        self, level: Level, rng: np.random.Generator
+    ) -> tuple[Callable[[np.ndarray], float], float]:
+        """An `estimator` less the linear trend of its error, and about the sd of what is left."""
+        (top, root, _), value = self._peak, self.estimator(level, rng)
+        points = top.x + REACH * np.vstack([0 * top.x, root.T, -root.T])
+        if (key := max(level.draws, 8)) not in self._references:
+            self._references[key] = self.reference(level, points, rng)
+        gaps = self._references[key] - self._each(value, points)
+        up, down = np.split(np.nan_to_num(gaps[1:] - gaps[0], posinf=1, neginf=1), 2)
+
+        def corrected(theta: np.ndarray) -> float:
+            u = self._whiten @ (theta - top.x)
+            return value(theta) + u.clip(-4, 4) @ (up - down) / (2 * REACH)
+
+        return corrected, float(np.linalg.norm(up + down)) / (2**0.5 * REACH**2)
 
     def _chain(
         self, level: Level, points: np.ndarray, out: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        shape, steps = self.centre.means.shape, max(1, level.draws // 16)
-        noise, moves, normals, ratios = (
-            np.zeros(shape),
-            np.zeros(shape[0]),
-            self.centre,
-            np.zeros(0),
-        )
+        shape, steps = self.centre.means.shape, max(1, level.draws // 8)
+        noise, moves, tries, normals = np.zeros(shape), np.zeros(shape[0]), 0, self.centre
         for i, theta in enumerate(points):
-            if not i or (theta != points[i - 1]).any():
-                normals = self.normals(theta, level.searched) or normals
-                ratios = self._weigh(theta, normals, noise) - _log_density(noise, WIDE)
+            if i and (theta == points[i - 1]).all():
+                out[i] = out[i - 1]
+                continue
+            normals = self.normals(theta, level.searched) or normals
+            ratios = self._weigh(theta, normals, noise) - _log_density(noise, WIDE)
             for _ in range(steps * (1 if i else 10)):
                 new = rng.normal(size=shape) * np.where(rng.random((shape[0], 1)) < WIDE, WIDTH, 1)
                 tried = self._weigh(theta, normals, new) - _log_density(new, WIDE)
-                taken = tried + rng.exponential(size=shape[0]) > ratios
+                taken, tries = tried + rng.exponential(size=shape[0]) > ratios, tries + 1
                 noise[taken], ratios[taken], moves = new[taken], tried[taken], moves + taken
             z = normals.means + times(normals.roots, noise * (ratios > -np.inf)[:, None])
             out[i] = self.units.join(theta, z)
-        return moves / (steps * (len(points) + 9))
+        return moves / tries
 
     def draw(
         self, level: Level, points: np.ndarray, rng: np.random.Generator

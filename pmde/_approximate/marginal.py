@@ -76,39 +76,42 @@ class _Site(NamedTuple):
                     shared += np.nan
             falls[..., k] /= np.maximum(length, 1e-30)
         bends = roots.mT @ falls
-        values, vectors = np.linalg.eigh((bends + bends.mT) / 2)
+        values, vectors = np.linalg.eigh(np.nan_to_num((bends + bends.mT) / 2).clip(-1e100, 1e100))
         values = abs(values).clip(1e-2, 1e6)
         roots = triangle(roots @ vectors / np.sqrt(values[:, None]))
         is_sound = np.isfinite(shared).all()
         return roots, np.nan_to_num(shared), own * is_sound, max(values.max(), 1 / values.min())
 
 
+def _updated(V: np.ndarray, s: np.ndarray, y: np.ndarray, is_sound: np.ndarray) -> np.ndarray:
+    """BFGS's inverse Hessians after the steps s, over which the gradients fell by y."""
+    sy, Vy = _dot(s, y)[:, None], times(V, y)
+    cross = (s / sy)[:, :, None] * ((1 + _dot(y, Vy)[:, None] / sy) / 2 * s - Vy)[:, None]
+    cross[~(is_sound & np.isfinite(cross).all(axis=(1, 2)))] = 0
+    return V + cross + cross.mT
+
+
 def _climb(site: _Site, roots: np.ndarray) -> tuple[_Site, bool]:
-    """Some steps of BFGS for every unit at once, and whether all have ended."""
-    (units, theta, z, now), V, reach = site, roots @ roots.mT, np.ones(len(roots))
-    is_current, active = True, np.ones(len(z), bool)
+    """Some steps of BFGS for every unit at once, and whether all have ended.
+
+    Each unit has a trust region, whose radius is in the standard deviations of `roots`.
+    """
+    (units, theta, z, now), V, radius = site, roots @ roots.mT, np.full(len(roots), 10.0)
+    whiten, is_current, active = np.linalg.inv(roots), True, np.ones(len(z), bool)
     for _ in range(12):
-        steps = times(V, now.own)
-        gains = _dot(steps, now.own)
-        if not (active := (gains > NEAR) & (gains * reach**2 > NEAR / 100)).any():
+        steps = np.nan_to_num(times(V, now.own), posinf=0, neginf=0)
+        gains, lengths = _dot(steps, now.own), np.linalg.norm(times(whiten, steps), axis=1)
+        reach = np.fmin(radius / lengths, 1)
+        if not (active := (gains > NEAR) & (radius**2 > NEAR / 100)).any():
             break
-        steps *= (active * reach)[:, None]
-        tried, shares = _Site(units, theta, z, now).step(steps)
-        s, y = shares * steps, now.own - tried.own
+        tried, shares = _Site(units, theta, z, now).step(steps := steps * (active * reach)[:, None])
+        s, y, lengths = shares * steps, now.own - tried.own, lengths * reach * shares[:, 0]
         is_better = tried.parts >= now.parts - 1e-9 * active - 1e-6 * ~active
-        sy, Vy = _dot(s, y), times(V, y)
-        is_sound = (sy > 1e-6 * np.sqrt(gains * abs(_dot(y, Vy))) * reach) & (
-            tried.parts > now.parts - gains
-        )
-        rho = (is_sound & active) / np.where(sy > 0, sy, 1)
-        cross = (rho[:, None] * s)[:, :, None] * ((1 + rho * _dot(y, Vy))[:, None] / 2 * s - Vy)[
-            :, None
-        ]
-        V, is_current = V + cross + cross.mT, bool(is_better.all())
-        reach = np.where(
-            is_better, np.minimum(3 * reach, np.where(sy > 0, 1, np.inf)), reach * shares[:, 0] / 5
-        )
-        z = z + is_better[:, None] * s
+        is_convex = _dot(s, y) > 1e-6 * np.sqrt(gains * abs(_dot(y, times(V, y)))) * reach
+        V = _updated(V, s, y, active & is_convex & (tried.parts > now.parts - gains * reach))
+        V[active & is_better & ~is_convex] *= 3
+        radius = np.where(is_better, np.maximum(radius * shares[:, 0], 3 * lengths), lengths / 4)
+        z, is_current = z + is_better[:, None] * s, bool(is_better.all())
         now = tried._replace(
             parts=np.where(is_better, tried.parts, now.parts),
             own=np.where(is_better[:, None], tried.own, now.own),

@@ -9,6 +9,7 @@ from scipy import linalg, optimize
 
 ROUNDS = 8  # of climbing and measuring the curvature
 STEP = 0.2  # of the differences that give the curvature, in standard deviations
+PATIENCE = 8  # the impossible points that a climb from a further start may meet
 DEPTH = 25  # in nats: a mode that is this far below the best is not looked at
 
 
@@ -86,11 +87,14 @@ def climb(
     start: Point, root: np.ndarray, known: Sequence[Peak] = (), slope: float = 1e-3
 ) -> tuple[Point, np.ndarray]:
     """BFGS along the columns of `root`, until it stalls or is on a `known` peak; and a new root."""
-    best, origin, heights = start, np.zeros(root.shape[1]), [start.value]
+    best, origin, heights, misses = start, np.zeros(root.shape[1]), [start.value], 0
 
     def cost(u: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best, origin
+        nonlocal best, origin, misses
+        if known and misses > PATIENCE:  # failures are slow, and this is only a further start
+            return start.value - best.value, 0 * u
         here = Point.of(best.target, start.x + root @ u) if u.any() else start
+        misses += here.value == -np.inf
         if here.value > best.value:
             best, origin = here, u.copy()
         rise = abs(best.gradient @ root @ (gap := u - origin))
@@ -197,7 +201,7 @@ def summit(start: Point, root: np.ndarray, each: Each) -> Peak:
 def _possible(target: Target, x: np.ndarray, home: Point) -> Point:
     """x, or if the density there is absurd, a point on the way to `home`."""
     for _ in range(12):
-        if (here := Point.of(target, x)).value > home.value - 1e3 * (1 + abs(home.value)):
+        if (here := Point.of(target, x)).value > home.value - 1e3 - 10 * abs(home.value):
             return here
         x = (x + home.x) / 2
     return home

@@ -108,7 +108,7 @@ class Hierarchy:
 
     def parts(self, theta: np.ndarray, z: np.ndarray, safe: np.ndarray) -> np.ndarray:
         """Each unit's term. If one's failure takes all with it, halves are put back to `safe`."""
-        found, moved = self.sums(theta, z)[1:], np.flatnonzero((z != safe).any(axis=1))
+        found, moved = self.sums(theta, z)[1:], np.flatnonzero((abs(z - safe) > 0).any(axis=1))
         if len(moved) < 2 or found.max() > -np.inf:
             return found
         for half in np.array_split(moved, 2):

@@ -14,6 +14,7 @@ from pmde._model.contract import Factor, Parameters, PseudoReadings, Solver, Swe
 from pmde._model.model import Model
 from pmde._ops.arrays import Normals, Tensor
 from pmde._ops.custom import make_rv
+from pmde._ops.stop_gradient import stop_gradient
 
 
 class Approximation(NamedTuple):
@@ -163,7 +164,9 @@ class Observations(ABC):
 
         def shares(y: Variable, _: Variable, *parameters: Variable) -> Variable:
             found = case(y, parameters)
-            return pt.concatenate([self.log_density(found)[None], self.shares(found)])
+            return pt.concatenate(
+                [self.log_density(found)[None], stop_gradient(self.shares(found))]
+            )
 
         offset, *rest = *self._live, *model.parameters(live=True)
         parameters = value if model.has_flat else 0.0, model.guard(offset), *rest
