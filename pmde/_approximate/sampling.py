@@ -13,7 +13,7 @@ from pmde._posterior.importance import Weights
 
 FIRST = 256  # draws, before the proposal adapts
 EFFORT = 30  # the most draws for each effective one that is asked for
-NORMAL = 0.6  # weights that are this efficient show no ridge to follow
+NORMAL = 0.6  # weights that are this efficient from the first show no ridge to follow
 MOST_SURVEYS = 3
 
 
@@ -41,7 +41,7 @@ def sample(
 ) -> Sample:
     """Draw until the weights are worth `wanted` draws, or that is out of reach."""
     (top, root, _), count, fit = peaks[0], FIRST, Mixture.around(peaks)
-    posts, surveys, missed = list[Mixture](), 0, 0.0
+    posts, surveys, missed, is_normal = list[Mixture](), 0, 0.0, True
     proposal, stages, own = fit, list[tuple[Mixture, int]](), list[np.ndarray]()
     u, values, sums = np.zeros((0, len(root))), np.zeros(0), np.zeros(0)
     while True:
@@ -57,11 +57,12 @@ def sample(
             raise ValueError("The posterior is −inf all around its mode. Check the model's bounds.")
         weights = Weights.of(ratios := values - sums)
         report(weights.ess / wanted)
+        is_normal &= weights.ess > NORMAL * len(u)
         if len(u) > EFFORT * wanted or (len(u) > 8 * wanted and weights.ess < wanted / 20):
             break
         is_enough = weights.hold(wanted)
         lacking = (wanted - weights.ess) / 0.8 if weights.ess < wanted else len(u) / 4
-        if is_enough and surveys < MOST_SURVEYS and (missed or weights.ess < NORMAL * len(u)):
+        if is_enough and surveys < MOST_SURVEYS and not is_normal:
             level = special.logsumexp(ratios) + top.value - value(top.x)
             found = Survey(peaks[0], proposal, u, weights.weights, level).outposts(each)
             surveys, missed = surveys + 1, found[1] if found else 0.0

@@ -8,6 +8,7 @@ from pytensor.graph import Apply, Constant, Variable
 
 from pmde._ops.arrays import Tensor, module, scatter
 from pmde._ops.compiled import CompiledOp, Variables, is_used
+from pmde._ops.stop_gradient import stop_gradient
 from pmde._solvers.fourier import hartley as fourier
 from pmde._solvers.sparse import least_squares as solver
 from pmde._solvers.sparse.analysis import Plan, Size
@@ -82,6 +83,12 @@ class LeastSquares(CompiledOp[Solution]):
         )
 
 
+class FactorOf(CompiledOp[Tensor]):
+    """It has no gradient: `LeastSquares` gives that for S and the weights themselves."""
+
+    function = solver.factor_of
+
+
 def least_squares(
     plan: tuple[Size, Plan],
     s: Tensor,
@@ -92,15 +99,23 @@ def least_squares(
     loads: Tensor | None = None,
     weights: Tensor | None = None,
     normals: Tensor | None = None,
+    kept: bool = False,
     op: type[LeastSquares] = LeastSquares,
 ) -> Solution:
-    """Solve now, or symbolically if an argument is a variable. `dense` is (G, τ, g)."""
+    """Solve now, or symbolically if an argument is a variable. `dense` is (G, τ, g).
+
+    A factor that is `kept` serves the solution's gradient too, and if S is numbers, every call.
+    """
     size, none = plan[0], np.zeros((0, plan[0].n))
     G, tau, g = dense or (none, np.zeros(0), B[:, :0])
     loads = none if loads is None else loads
     normals = np.zeros((0, size.n + len(G))) if normals is None else normals
+    factor: Tensor = np.zeros(0)
+    if kept and not size.band and module(s, B, loads, weights) is not np:
+        W = np.ones(len(plan[1].starts) - 1) if weights is None else weights
+        factor = FactorOf(size).run(plan[1], stop_gradient(s), stop_gradient(W))
     t, weights = (np.zeros(0) if x is None else x for x in (t, weights))
-    return op(size).run(plan[1], Problem(s, B, loads, G, tau, g, t, weights, normals))
+    return op(size).run(plan[1], Problem(s, B, loads, G, tau, g, t, weights, normals, factor))
 
 
 class Hartley(CompiledOp[Tensor]):

@@ -255,10 +255,10 @@ class Process[C: Component](Operand):
         """Add the output at X to the current model as a latent variable, for any likelihood.
 
         By default the sampler sees standard normals, ``{name}_innovations``, and any flat
-        directions, ``{name}_flat``; that suits weak data, and a field's gradient costs two
-        factorisations. With ``reparameterize=False`` it sees the states or the field's values,
-        ``{name}_states``, under ‖Rx − u‖². That suits strong data, R must exist, and a fixed
-        operator costs no factorisation. In a sum of fields, these names hold each term's position.
+        directions, ``{name}_flat``; that suits weak data. With ``reparameterize=False`` it sees the
+        states or the field's values, ``{name}_states``, under ‖Rx − u‖². That suits strong data,
+        and R must exist. In neither form does a fixed operator cost a factorisation. In a sum of
+        fields, these names hold each term's position.
         """
         check_name(name)
         call = Call(X, None, None, inputs, unit, unit_dim, dims, doses, covariates, average)

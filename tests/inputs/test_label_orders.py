@@ -24,8 +24,7 @@ from pmde.sklearn import PrimalClassifier, PrimalRegressor, ProcessKernel
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 UNLABELLED = {
-    "correct_mean",
-    "geometry",
+    *("correct_mean", "geometry"),
     *("name", "draws", "random_seed", "progressbar", "ax", "states", "component", "per", "paths"),
     *("independent", "reparameterize", "given", "likelihood", "unit_dim", "hold", "time_unit"),
     *("null", "scaled", "solver", "max_memory", "domain", "prob", "chain", "draw", "t", "omega"),

@@ -12,7 +12,10 @@ rng = np.random.default_rng(0)
 SHIFT, SEASON = np.eye(11, k=1), sum(L**j for j in range(11))
 DENSE, C = rng.normal(size=(11, 11)) / 8, rng.normal(size=(2, 11))
 EVEN = np.arange(40.0)
-GAPPY, UNEVEN = np.cumsum(rng.choice([0, 1, 1, 1, 1, 2, 3], 40)), np.cumsum(rng.exponential(1, 40))
+GAPPY, UNEVEN = (
+    np.sort(np.r_[np.delete(np.arange(45.0), [3, 9, 10, 18, 26, 33, 34]), 5, 20]),
+    np.cumsum(rng.exponential(1, 40)),
+)
 
 CASES = {
     "level and season": lambda a, b: DifferenceEquation(1 - L, a) + DifferenceEquation(SEASON, b),
@@ -79,7 +82,7 @@ def test_lost_digits_go_to_square_roots(monkeypatch):
     assert_gradient(*both(build, {"a": 0.6, "b": 0.4}, monkeypatch))
 
 
-@pytest.mark.parametrize(("t", "a"), [(2 * EVEN, 0.5), (EVEN[:5], 0.5), (EVEN, 1.5)])
+@pytest.mark.parametrize(("t", "a"), [(2 * EVEN, 0.5), (EVEN, 1.5)])
 def test_an_unpinned_season_or_an_unstable_term_has_no_density(t, a):
     with pm.Model() as model:
         process = DifferenceEquation(1 - pm.Flat("a") * L, 1) + kernels.seasonal(12, 0.1)

@@ -379,9 +379,10 @@ class DomainEquation:
 
     def unfold(self, bind: Bind, z: Tensor | float) -> tuple[Tensor, Tensor]:
         """R⁺(u + z), which is a draw if z is standard normal, and whether the solve worked."""
-        entries, u = self.rows(bind)
-        s, b = self.pinned(entries, u + z)
-        solution = least_squares(self.plan, s, b if b.ndim > 1 else b[None])
+        entries, u = self.rows(bind, with_noise=False)
+        noise = bind(self.noise).sum() if self._by_row[self.noise] is None else 1.0
+        s, b = self.pinned(entries, u + noise * z)
+        solution = least_squares(self.plan, s, b if b.ndim > 1 else b[None], kept=True)
         return self.centred(solution.x if b.ndim > 1 else solution.x[0]), solution.report[LOSS] < 1
 
     def log_density(self, bind: Bind, f: Tensor) -> Tensor:

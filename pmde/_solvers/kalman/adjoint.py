@@ -27,17 +27,19 @@ def unread(
     slot: int,
     N: np.ndarray,
     terms: np.ndarray,
+    for_outputs: bool,
 ) -> None:
     """Take N back over a row's readings.
 
     `terms` receives, for each reading, the part of C's gradient that does not depend on the data,
-    and then the reading's diagonal entry in the precision of all readings.
+    if that is wanted, and then the reading's diagonal entry in the precision of all readings.
     """
     n, p, work = shape.n, shape.p, record.work
     P = local(shape, work, Filter.P, n, n)
     NK = local(shape, work, Filter.NK, 1, n)
     gains = view(record.gains, slot, p, n + 1)
-    assign(P, view(record.covariances, slot, n, n))
+    if for_outputs:
+        assign(P, view(record.covariances, slot, n, n))
     clear(at(terms, 0, 0, p, n + 1))
     for o in range(p - 1, -1, -1):
         if gains[o, n] == 0:
@@ -46,12 +48,13 @@ def unread(
         multiply(NK, K, at(N, 0, 0, n, n))
         terms[o, n] = gains[o, n]
         add_product(at(terms, o, n, 1, 1), 1.0, NK, K.T)
-        multiply(at(terms, o, 0, 1, n), NK, P)
-        add(at(terms, o, 0, 1, n), -1.0, K)
+        if for_outputs:
+            multiply(at(terms, o, 0, 1, n), NK, P)
+            add(at(terms, o, 0, 1, n), -1.0, K)
         add_product(at(N, 0, 0, n, n), -1.0, NK.T, C)
         add(NK, -terms[o, n], C)
         add_product(at(N, 0, 0, n, n), -1.0, C.T, NK)
-        if o > 0:
+        if o > 0 and for_outputs:
             add_product(P, 1.0 / gains[o, n], K.T, K)
 
 
@@ -184,7 +187,7 @@ def adjoint(
             steady = slot == earlier
         elif not (steady and slot == earlier):
             assign(before, N)
-            unread(shape, outputs, record, slot, N, read_terms)
+            unread(shape, outputs, record, slot, N, read_terms, True)
             carry(shape, stepper, A.T, N, AN)
             for b in range(shape.blocks):
                 lo, w = extent(shape, stepper.blocks, b)

@@ -57,21 +57,33 @@ class Events(NamedTuple):
     order: np.ndarray
 
 
+class _Clock(NamedTuple):
+    """A unit's sorted times, and the result of the latest search, near which the next will be."""
+
+    times: np.ndarray
+    latest: np.ndarray
+
+
 @inner
-def _before(times: np.ndarray, t: float) -> int:
-    """How many of the sorted `times` are below `t`."""
-    low, high = 0, len(times)
+def _before(clock: _Clock, t: float) -> int:
+    """How many of the times are below `t`."""
+    times, low, high, stride = clock.times, clock.latest[0], clock.latest[0], 1
+    while low > 0 and times[low - 1] >= t:
+        low, high, stride = max(low - stride, 0), low - 1, 2 * stride
+    while high < len(times) and times[high] < t:
+        low, high, stride = high + 1, min(high + stride, len(times)), 2 * stride
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if times[middle] < t else (low, middle)
+    clock.latest[0] = low
     return low
 
 
 @inner
-def _snap(times: np.ndarray, t: float, size: float, late: int) -> float:
-    """`t`, or if it ties with some of `times`, a time that sorts before them or after them."""
-    slack = TIE * max(abs(t), size) + 1e-300
-    low, high = _before(times, t - slack), _before(times, t + slack)
+def _snap(clock: _Clock, t: float, size: float, late: int) -> float:
+    """`t`, or if it ties with some of the times, a time that sorts before them or after them."""
+    times, slack = clock.times, TIE * max(abs(t), size) + 1e-300
+    low, high = _before(clock, t - slack), _before(clock, t + slack)
     if low == high:
         return t
     return times[high - 1] + 2.3e-16 * abs(times[high - 1]) + 1e-300 if late else times[low]
@@ -98,18 +110,18 @@ def _add(
 
 
 @inner
-def _expand(regimen: Regimen, r: int, times: np.ndarray, events: Events, e: int) -> int:
+def _expand(regimen: Regimen, r: int, clock: _Clock, events: Events, e: int) -> int:
     """Write an entry's events from position `e` on, and return the next position."""
     kind, lag, amount = regimen.kind[r], regimen.lag[r], regimen.amount[r]
     time, duration, interval = regimen.time[r], regimen.duration[r], regimen.interval[r]
-    now, none = _snap(times, time, 0.0, regimen.late[r, ITSELF]), np.int64(0)
+    now, none = _snap(clock, time, 0.0, regimen.late[r, ITSELF]), np.int64(0)
     if kind == WASHOUT:
         return _add(events, e, now, none + WIPE, r, 0.0, 0.0)
     if kind == LEVEL:
         return _add(
-            events, e, _snap(times, time + lag, abs(time), none), none + SET, r, amount, 0.0
+            events, e, _snap(clock, time + lag, abs(time), none), none + SET, r, amount, 0.0
         )
-    first, last = _span(regimen, r, times[-1])
+    first, last = _span(regimen, r, clock.times[-1])
     rate = amount / duration if duration > 0 else amount
     if kind == STEADY:
         age = max((1 - first) * interval - lag - duration, 0.0)
@@ -128,7 +140,7 @@ def _expand(regimen: Regimen, r: int, times: np.ndarray, events: Events, e: int)
             e = _add(events, e, end, none + CLOSE, r, own, 0.0)
         else:
             late = regimen.late[r, LAGGED if lag > 0 else REPEATED if j else ITSELF]
-            start = max(_snap(times, start, abs(time), late + (duration > 0)), now)
+            start = max(_snap(clock, start, abs(time), late + (duration > 0)), now)
             e = _add(events, e, start, none + BOLUS, r, amount, 0.0)
     return e
 
@@ -184,14 +196,14 @@ def _keep(regimen: Regimen, rows: np.ndarray, events: Events) -> int:
 
 
 @inner
-def _at_rest(events: Events, times: np.ndarray, rows: np.ndarray, offset: int) -> None:
+def _at_rest(events: Events, clock: _Clock, rows: np.ndarray, offset: int) -> None:
     """Give a steady state that ties with a row the coefficients in force at that row."""
     for e in events.order:
         if events.kind[e] == SERIES or events.kind[e] == RUNNING:
             t = events.time[e]
             slack = TIE * abs(t) + 2e-300
-            position = _before(times, t - slack)
-            if position < len(times) and times[position] <= t + slack:
+            position = _before(clock, t - slack)
+            if position < len(rows) and clock.times[position] <= t + slack:
                 events.governs[e] = offset + rows[position]
 
 
@@ -221,9 +233,9 @@ def schedule(
     events = Events(floats[0], ints[0], ints[1], floats[1], floats[2], ints[2], ints[3])
     if status != OK:
         return status, events
-    e = np.int64(0)
+    e, clock = np.int64(0), _Clock(times, np.zeros(1, np.int64))
     for r in doses:
-        e = _expand(regimen, r, times, events, e)
+        e = _expand(regimen, r, clock, events, e)
     for i in range(len(rows)):
         e = _add(events, e, times[i], np.int64(READ), rows[i], 0.0, 0.0)
     order = _sort(events.time, ints[3, :e], ints[4, :e])
@@ -231,5 +243,5 @@ def schedule(
     order = order[: _keep(regimen, rows, events)]
     events = Events(floats[0], ints[0], ints[1], floats[1], floats[2], ints[2], order)
     if shape.varying:
-        _at_rest(events, times, rows, len(all_times))
+        _at_rest(events, clock, rows, len(all_times))
     return status, events

@@ -46,6 +46,7 @@ class Wanted(NamedTuple):
     entries: np.ndarray  # of [A | Q], in a discrete block's single step: block, row, column
     moves: np.ndarray  # for each block, whether its F can change
     states: np.ndarray  # for each state, whether an entry of A or C in its column can
+    covariances: bool  # whether any can, so that the gradient needs the filter's covariances
 
 
 class Pass(NamedTuple):
@@ -57,6 +58,7 @@ class Pass(NamedTuple):
     held: Steps
     record: Record  # of one stretch; entry 0 is the state before it
     peak: np.ndarray
+    gains: np.ndarray  # as in a record, for all of a unit's rows
 
 
 @allocating
@@ -82,7 +84,7 @@ def _wanted(shape: Shape, system: Coefficients, fixed: int) -> Wanted:
                     if marks[i, j] if column < n else is_shared:
                         entries[count, 0], entries[count, 1], entries[count, 2] = b, i, column
                         count += 1
-    return Wanted(entries[:count], moves, states)
+    return Wanted(entries[:count], moves, states, states.any())
 
 
 @inner
@@ -95,37 +97,58 @@ def _dot(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
     return even + odd + (a[i, size - 1] * b[j, size - 1] if size % 2 else 0.0)
 
 
-@apart
-def _filter(shape: Shape, own: Pass, unit: int, first: int, end: int) -> int:
-    """Filter some positions into the record."""
-    (stepper, layout, (y, sigma), held, record, peak), work = own, own.record.work
-    n, p, k, c = shape.n, shape.p, shape.k, shape.d + 1
+@inner
+def _covariance(shape: Shape, own: Pass, slot: int, row: int, entry: int) -> bool:
+    """Write an entry's covariance and gains; returns whether they are precise."""
+    stepper, (y, sigma), held, record, work = (
+        own.stepper,
+        own.data,
+        own.held,
+        own.record,
+        own.record.work,
+    )
+    n, p, k = shape.n, shape.p, shape.k
     moved, turned = local(shape, work, Filter.moved, n, n), local(shape, work, Filter.before, n, n)
+    P, gains = view(record.covariances, entry, n, n), view(record.gains, entry, p, n + 1)
+    times(shape, held, slot, False, view(record.covariances, entry - 1, n, n), moved)
+    assign(turned, moved.T)
+    times(shape, held, slot, False, turned, P)
+    sound = add_noise(shape, stepper, view(held.steps, slot, n, 2 * (n + k)), P, own.peak)
+    clear(gains)
+    for o in range(p):
+        if not np.isnan(y[row, o]):
+            error, gain = sigma[row if len(sigma) > 1 else 0, o] ** 2, at(gains, o, 0, 1, n + 1)
+            outputs = at(stepper.theta, n, 0, p, n + k + 1)
+            sound &= observe(shape, outputs, o, error, P, gain, own.peak, work)
+    mirror(shape, P)
+    return sound
+
+
+@apart
+def _filter(shape: Shape, own: Pass, unit: int, first: int, end: int, whole: bool) -> int:
+    """Filter some positions into the record. Unless it is `whole`, the gains are known."""
+    stepper, layout, y, held, record = own.stepper, own.layout, own.data.y, own.held, own.record
+    n, p, k, c = shape.n, shape.p, shape.k, shape.d + 1
     outputs, sound = at(stepper.theta, n, 0, p, n + k + 1), True
     for i in range(first, end):
         row, entry = layout.order[i], i - first + 1
         status, slot = take(shape, stepper, layout, unit, held, i)
         if status != OK or is_interrupted(shape, i):
             return status if status != OK else INTERRUPTED
-        step, gains = view(held.steps, slot, n, 2 * (n + k)), view(record.gains, entry, p, n + 1)
-        mean, P = view(record.means, entry, n, c), view(record.covariances, entry, n, n)
-        times(shape, held, slot, False, view(record.covariances, entry - 1, n, n), moved)
-        assign(turned, moved.T)
-        times(shape, held, slot, False, turned, P)
-        sound &= add_noise(shape, stepper, step, P, peak)
+        gains = view(own.gains, i - layout.bounds[unit], p, n + 1)
+        if whole:
+            sound &= _covariance(shape, own, slot, row, entry)
+            assign(gains, view(record.gains, entry, p, n + 1))
+        assign(view(record.gains, entry, p, n + 1), gains)
+        step, mean = view(held.steps, slot, n, 2 * (n + k)), view(record.means, entry, n, c)
         times(shape, held, slot, False, view(record.means, entry - 1, n, c), mean)
-        drive_mean(shape, layout, i, i == layout.bounds[unit], step, mean, work)
-        clear(gains)
+        drive_mean(shape, layout, i, i == layout.bounds[unit], step, mean, record.work)
         clear(view(record.residuals, entry, p, c))
         for o in range(p):
             if not np.isnan(y[row, o]):
-                gain = at(gains, o, 0, 1, n + 1)
                 v = at(view(record.residuals, entry, p, c), o, 0, 1, c)
-                error = sigma[row if len(sigma) > 1 else 0, o] ** 2
-                sound &= observe(shape, outputs, o, error, P, gain, peak, work)
                 residual(shape, outputs, o, layout.inputs, row, y[row, o], mean, v)
-                add_product(mean, 1.0, at(gain, 0, 0, 1, n).T, v)
-        mirror(shape, P)
+                add_product(mean, 1.0, at(gains, o, 0, 1, n).T, v)
     return OK if sound else IMPRECISE
 
 
@@ -134,7 +157,7 @@ def _step_back(
     shape: Shape, own: Pass, wanted: Wanted, slot: int, entry: int, state: np.ndarray
 ) -> None:
     """Take r and N, which `state` holds with the smoothed means, back over a step."""
-    (stepper, _, _, held, record, _), n, c = own, shape.n, shape.d + 1
+    stepper, held, record, n, c = own.stepper, own.held, own.record, shape.n, shape.d + 1
     r, N, smoothed = view(state, 0, n, c), view(state, 1, n, n), view(state, 2, n, c)
     ahead = local(shape, record.work, Filter.ahead, n, c)
     AN = local(shape, record.work, Filter.AN, n, n)
@@ -147,7 +170,8 @@ def _step_back(
     times(shape, held, slot, True, ahead, r)
     times(shape, held, slot, True, N, AN)
     assign(NA, AN.T)
-    assign(smoothed, view(record.means, entry - 1, n, c))
+    if wanted.covariances:
+        assign(smoothed, view(record.means, entry - 1, n, c))
     for b in range(shape.blocks):
         lo, w = extent(shape, stepper.blocks, b)
         is_whole = slot != 0 or not is_discrete(shape, stepper.blocks, b)
@@ -184,7 +208,7 @@ def _adjoint(
     out: Density,
 ) -> None:
     """Go back over the stretch in the record. `state` ends with the outputs' gradients."""
-    (stepper, layout, data, held, record, _), (first, end), work = own, span, own.record.work
+    (stepper, layout, data, held, record, _, _), (first, end), work = own, span, own.record.work
     n, p, k, c = shape.n, shape.p, shape.k, shape.d + 1
     r, N, smoothed = view(state, 0, n, c), view(state, 1, n, n), view(state, 2, n, c)
     terms, push = (
@@ -193,13 +217,13 @@ def _adjoint(
     )
     outputs = at(stepper.theta, n, 0, p, n + k + 1)
     sums = view(state, 3, p, n + k + 1), view(state, 4, 1, p)
-    if end == layout.bounds[unit + 1]:
+    if end == layout.bounds[unit + 1] and wanted.covariances:
         assign(smoothed, view(record.means, end - first, n, c))
     for i in range(end - 1, first - 1, -1):
         entry, slot = i - first + 1, take(shape, stepper, layout, unit, held, i)[1]
         if is_interrupted(shape, i):
             return
-        unread(shape, outputs, record, entry, N, terms)
+        unread(shape, outputs, record, entry, N, terms, wanted.covariances)
         known, where = (outputs, terms, smoothed), (layout.order[i], entry, entry)
         read_back(shape, layout, record, data.sigma, where, known, r, sums, out)
         drive(shape, layout, i, i == layout.bounds[unit], push)
@@ -211,7 +235,7 @@ def _adjoint(
 @allocating
 def _is_pinned(shape: Shape, system: Coefficients, own: Pass, unit: int) -> bool:
     """`pinned_from`, on as few rows as it takes."""
-    (stepper, layout, data, held, _, _), n, count = own, shape.n + 0, 0
+    (stepper, layout, data, held, _, _, _), n, count = own, shape.n + 0, 0
     first, rows = layout.bounds[unit], layout.bounds[unit + 1] - layout.bounds[unit]
     while count < rows:
         count = min(4 * count + 2 * n, rows)
@@ -236,7 +260,7 @@ def _copy_move(shape: Shape, held: Steps, slot: int, store: np.ndarray, i: int) 
 @inner
 def _forward(shape: Shape, own: Pass, unit: int, starts: Record) -> tuple[int, float]:
     """A status and the log density. `starts` receives the state before each stretch."""
-    (stepper, layout, _, _, record, peak), n, p, c = own, shape.n, shape.p, shape.d + 1
+    (stepper, layout, _, _, record, peak, _), n, p, c = own, shape.n, shape.p, shape.d + 1
     U, total = (
         local(shape, starts.work, Filter.U, c, c),
         local(shape, starts.work, Filter.total, 1, c),
@@ -253,7 +277,7 @@ def _forward(shape: Shape, own: Pass, unit: int, starts: Record) -> tuple[int, f
         assign(view(starts.covariances, stretch, n, n), view(record.covariances, last, n, n))
         assign(view(record.means, 0, n, c), view(starts.means, stretch, n, c))
         assign(view(record.covariances, 0, n, n), view(starts.covariances, stretch, n, n))
-        status = _filter(shape, own, unit, first, min(first + length, end))
+        status = _filter(shape, own, unit, first, min(first + length, end), shape.n > 0)
         if status != OK:
             return status, 0.0
         for entry in range(1, min(length, end - first) + 1):
@@ -277,7 +301,7 @@ def _backward(
     shape: Shape, own: Pass, wanted: Wanted, unit: int, starts: Record, out: Density
 ) -> None:
     """Add a unit's gradient. Its means are filtered anew around the posterior of β."""
-    (stepper, layout, data, held, record, _), n, p, c = own, shape.n, shape.p, shape.d + 1
+    (stepper, layout, data, held, record, _, _), n, p, c = own, shape.n, shape.p, shape.d + 1
     length, first, end = len(record.slots) - 1, layout.bounds[unit], layout.bounds[unit + 1]
     state, T = starts.work[:5], view(starts.flat, 0, c, c)
     clear(state)
@@ -285,7 +309,7 @@ def _backward(
         multiply(view(record.means, 0, n, c), view(starts.means, stretch, n, c), T)
         assign(view(record.covariances, 0, n, n), view(starts.covariances, stretch, n, n))
         span = first + stretch * length, min(first + (stretch + 1) * length, end)
-        if _filter(shape, own, unit, span[0], span[1]) == INTERRUPTED:
+        if _filter(shape, own, unit, span[0], span[1], wanted.covariances) == INTERRUPTED:
             return
         _adjoint(shape, own, wanted, unit, span, state, out)
     for slot in range(2):
@@ -311,7 +335,8 @@ def structured(
         new_steps(shape),
     )
     record, starts = record_for(shape, length + 1), record_for(shape, length)
-    own = Pass(stepper, layout, data, held, record, np.empty((2, shape.n + shape.p)))
+    peak, gains = np.empty((2, shape.n + shape.p)), np.empty((longest, shape.p * (shape.n + 1)))
+    own = Pass(stepper, layout, data, held, record, peak, gains)
     parts = _wanted(shape, system, wanted[1])
     for unit in range(len(bounds) - 1 if out.status[0] == OK else 0):
         if bounds[unit] == bounds[unit + 1]:

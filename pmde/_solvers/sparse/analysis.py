@@ -164,7 +164,8 @@ def supernodal(
     _check_blas(int(heights.max()) ** 2)
     size, columns = Size(S.shape[1], 0), position[S.indices]
     structure = symbolic.structure(size, *_renumber(graph, position), table, S.indptr, columns)
-    return size, Plan(S.indptr, columns, position, table, *structure)
+    plan = Plan(S.indptr, columns, position, table, *structure)
+    return size._replace(panels=int(table[-1, PANEL])), plan
 
 
 def updates_of(graph: sparse.csr_array, plan: Plan) -> np.ndarray:

@@ -12,10 +12,11 @@ import numpy as np
 from pmde._jit import Compiled, Floats, allocating, inner, returned
 from pmde._jit.interrupts import interrupted
 from pmde._solvers.sparse import banded, blas, supernodal
-from pmde._solvers.sparse.symbolic import PANEL, STACK, Plan, Size
+from pmde._solvers.sparse.symbolic import STACK, Plan, Size
 
 # The entries of the report.
 LOGDET, SQUARES, LOSS = range(3)
+_MISFIT = "The data no longer fit the field's rows. Build the model again."
 
 
 class Problem(NamedTuple):
@@ -30,6 +31,7 @@ class Problem(NamedTuple):
     t: Annotated[Floats, "inverted = entries | 0"]  # of T, on the same pattern
     weights: Annotated[Floats, "m | 0"]  # if empty, W is I
     normals: Annotated[Floats, "draws, n + k"]
+    factor: Annotated[Floats, "panels + 1 | 0"]  # from `factor_of`, if it is at hand
 
 
 class Solution(NamedTuple):
@@ -75,8 +77,9 @@ def _solve_sparse(
         banded.substitute(R, noise, False)
         return logdet, banded.times_inverse(plan, R, s, weights, t, TZ) if len(t) else 0.0
 
-    L, stack = np.zeros(plan.table[-1, PANEL]), np.empty(plan.table[-1, STACK] + 1)
-    logdet = supernodal.factorise(plan, s, weights, L, stack)
+    given, stack = problem.factor, np.empty(plan.table[-1, STACK] + 1)
+    L = np.zeros(0 if len(given) else size.panels)
+    logdet = given[-1] if len(given) else supernodal.factorise(plan, s, weights, L, stack)
     if not np.isfinite(logdet):
         return logdet, np.inf
     for k in range(len(B)):
@@ -84,9 +87,10 @@ def _solve_sparse(
             for a in range(plan.starts[row], plan.starts[row + 1]):
                 X[k, plan.columns[a]] += weights[row] * s[a] * B[k, row]
     for turn in range(3):
-        supernodal.substitute(plan, L, X if turn < 2 else noise, turn == 0)
+        supernodal.substitute(plan, given if len(given) else L, X if turn < 2 else noise, turn == 0)
     if not len(t):
         return logdet, 0.0
+    L = given.copy() if len(given) else L
     supernodal.invert(plan, L, stack)
     return logdet, supernodal.times_inverse(plan, L, s, weights, t, TZ)
 
@@ -157,14 +161,26 @@ def _invert(M: Annotated[Floats, "k, k"], scales: Annotated[Floats, "k"]) -> flo
 
 
 @Compiled
+def factor_of(
+    size: Size, plan: Plan, s: Annotated[Floats, "entries"], weights: Annotated[Floats, "m"]
+) -> Annotated[Floats, "panels + 1"]:
+    """The supernodal factor of SᵀWS, and then its log determinant."""
+    if len(s) != len(plan.columns) or len(weights) != len(plan.starts) - 1:
+        raise ValueError(_MISFIT)
+    L = np.zeros(size.panels + 1)
+    L[-1] = supernodal.factorise(plan, s, weights, L, np.empty(plan.table[-1, STACK] + 1))
+    return L
+
+
+@Compiled
 def least_squares(size: Size, plan: Plan, problem: Problem) -> Solution:
     """Solve for each row of B and g."""
     starts, columns, position = plan.starts, plan.columns, plan.position
-    s, B, loads, G, tau, g, t, weights, normals = problem
+    s, B, loads, G, tau, g, t, weights, normals, _ = problem
     n, c, k = size.n, len(B), len(G)
     fits = len(s) == len(columns) and B.shape[1] == len(starts) - 1 and len(weights) < len(starts)
     if not fits or g.shape[1] != k or len(tau) != k or normals.shape[1] != n + k:
-        raise ValueError("The data no longer fit the field's rows. Build the model again.")
+        raise ValueError(_MISFIT)
     if max(c + 64 * k, len(normals)) > blas.LARGEST:
         raise ValueError("The number of draws is past BLAS's 32 bits. Ask for fewer at a time.")
     X, dense, TZ = np.zeros((c + k, n)), np.empty((k, n)), np.zeros(len(t))

@@ -18,6 +18,7 @@ class Size(NamedTuple):
 
     n: int
     band: int
+    panels: int = 0  # the entries of a supernodal factor
 
 
 class Plan(NamedTuple):

@@ -1,0 +1,96 @@
+"""`approximate` against long runs of NUTS, against TMB's fit, and at size. R must have TMB."""
+
+import resource
+import time
+import warnings
+from functools import partial
+
+import arviz as az
+import numpy as np
+import nutpie
+import quick_models as models
+from geometry import tmb
+from timing import table
+from workflow import alone
+
+import pmde
+from pmde._approximate.fit import Approximator
+
+CASES = [
+    ("The pendulum", models.pendulum, 10_000),
+    ("The test house", models.house, 10_000),
+    ("Scotland", models.scotland, 10_000),
+    ("Phenobarbital", models.phenobarbital, 4000),
+    ("200 oscillators", models.oscillators, 2000),
+    ("Leukaemia", models.leukaemia, 1500),
+    ("1,000 oscillators", partial(models.oscillators, 1000), 1000),
+]
+
+
+def timed(call):
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
+def quick(model, integrate, seed=0):
+    """The result, the seconds of the whole call, and the number of warnings."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        options = {"integrate": integrate, "random_seed": seed, "progressbar": False}
+        idata, seconds = timed(partial(pmde.approximate, model, **options))
+    return idata, seconds, sum(w.filename == __file__ for w in caught)
+
+
+def compare(name, build, draws):
+    model, integrate = build()
+    Approximator(model, 1, integrate)._density.reset(np.random.default_rng(0))  # fills the caches
+    (idata, seconds, warned), ready = quick(model, integrate), nutpie.compile_pymc_model(model)
+    options = {"draws": draws, "chains": 2, "cores": 2, "seed": 0, "progress_bar": False}
+    chains, sampling = timed(partial(nutpie.sample, ready, **options))
+    names = [x.name for x in model.free_RVs]
+    ours, theirs = (az.summary(x, names, round_to="none") for x in (idata, chains))
+    gaps = abs(ours["mean"] - theirs["mean"]) / theirs.sd, abs(ours.sd / theirs.sd - 1)
+    is_shared = ~ours.index.str.startswith(tuple(f"{x}[" for x in integrate or []))
+    ess = min(float(idata.importance.ess), ours.ess_bulk[is_shared].min())
+    rates = ess / seconds, theirs.ess_bulk[is_shared].min() / sampling
+    shared, units = (
+        f"{gaps[0][x].max():.2f}, {gaps[1][x].max():.0%}" for x in (is_shared, ~is_shared)
+    )
+    speeds = f"{seconds:.1f}", f"{sampling:.0f}", f"{rates[0] / rates[1]:.1f}×"
+    print(row := [name, shared, units if integrate else "", warned, *speeds], flush=True)
+    return row
+
+
+def beside_tmb():
+    """The median seconds of each whole fit, over three turns."""
+    fit = (
+        "f <- make(); o <- nlminb(f$par, f$fn, f$gr); sdreport(f); stopifnot(o$objective < 5985.68)"
+    )
+    with tmb() as r:
+        turns = [[quick(*models.leukaemia(), i)[1], timed(partial(r, fit))[1]] for i in range(3)]
+    return np.median(turns, axis=0)
+
+
+def large():
+    idata, seconds, warned = quick(*models.oscillators(10_000))
+    assert not warned and idata.posterior.damping_z.shape == (1, 4000, 10_000)
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def measure():
+    seconds, memory = alone(large)  # first, since a child's peak begins at its parent's
+    print(seconds, memory, flush=True)
+    rows, (ours, theirs) = [compare(*case) for case in CASES], beside_tmb()
+    header = [
+        "Model",
+        "Mean, sd",
+        "The units'",
+        "Warnings",
+        "Seconds",
+        "NUTS",
+        "ESS a second, over NUTS",
+    ]
+    return table(header, rows) + (
+        f"\nOn leukaemia, TMB's fit with standard errors takes {theirs:.1f} s, and `approximate` "
+        f"{ours:.1f} s: {ours / theirs:.1f}×. 10,000 oscillators × 100 readings take {seconds:.0f} s, "
+        f"compiling included, and the process peaks at {memory:.1f} GB.\n"
+    )

@@ -1,0 +1,217 @@
+"""`approximate` against closed forms and quadrature, and what it says when it cannot be trusted."""
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytest
+from pytensor.graph.traversal import toposort
+from scipy import special, stats
+
+import pmde
+from pmde import ODE, D
+from pmde._ops.kalman import Likelihood
+from pmde._ops.value_only import value_only
+from pmde._posterior.importance import Weights
+from pmde._solvers.kalman.likelihood import VALUE
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+T = np.cumsum(np.random.default_rng(0).exponential(0.5, 25))
+Y = ODE(D + 1, 1).simulate(T, sigma=0.2, random_seed=0).values.ravel()
+EFFECTS, ERRORS = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15, 10, 16, 11, 9, 11, 10, 18])
+
+
+def fit(model=None, **options):
+    return pmde.approximate(model, **{"random_seed": 0, "progressbar": False} | options)
+
+
+def assert_moments(draws, values, weights):
+    mean = np.average(values, weights=weights)
+    sd = np.average((values - mean) ** 2, weights=weights) ** 0.5
+    assert abs(draws.mean() - mean) < 0.15 * sd
+    assert abs(draws.std() / sd - 1) < 0.15
+
+
+@pytest.fixture(scope="module")
+def series():
+    with pm.Model(coords={"kind": ["rate", "push"]}) as model:
+        both = pm.LogNormal("both", 0, 1, dims="kind")
+        pm.Deterministic("time", 1 / both[0])
+        posterior = ODE(D + both[0], both[1]).observe("y", T, pm.Data("level", Y), 0.2)
+    return model, posterior, fit(model)
+
+
+def quadrature(y):
+    """The logs of the rate and the push on a grid, and the joint density there."""
+    logs = np.mgrid[-5:5:101j, -5:5:101j]
+    rate, push = np.exp(logs)[..., None, None]
+    K = push**2 / (2 * rate) * np.exp(-rate * abs(T - T[:, None])) + 0.04 * np.eye(len(T))
+    squares = np.linalg.solve(K, y) @ y + np.linalg.slogdet(2 * np.pi * K)[1]
+    return logs, stats.norm.logpdf(logs).sum(axis=0) - squares / 2
+
+
+def test_evidence_and_moments_match_quadrature(series):
+    (logs, density), idata = quadrature(Y), series[2]
+    assert abs(idata.importance.log_evidence - special.logsumexp(density) - np.log(0.01)) < 0.05
+    for i in range(2):
+        assert_moments(np.log(idata.posterior.both[..., i]), logs[i], special.softmax(density))
+    top = logs.reshape(2, -1)[:, density.argmax()]
+    np.testing.assert_allclose(np.log(idata["mode"].both), top, atol=0.1)
+
+
+def test_the_result_is_an_idata(series, tmp_path):
+    model, posterior, idata = series
+    assert idata.posterior.both.sizes == {"chain": 1, "draw": 4000, "kind": 2}
+    np.testing.assert_allclose(idata.posterior.time, 1 / idata.posterior.both.sel(kind="rate"))
+    np.testing.assert_array_equal(idata.observed_data.y, Y)
+    assert idata.importance.ess >= 1000 and idata.importance.pareto_k < 0.7
+    idata.to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
+    few = az.from_netcdf(tmp_path / "fit.nc").isel(draw=slice(20))
+    assert (abs(posterior.predict(T, few)["mean"] - Y) < 0.5).all()
+    assert fit(model, cores=1).posterior.to_dataset().equals(idata.posterior.to_dataset())
+
+
+def test_values_compute_no_gradient(series):
+    nodes = toposort(value_only([series[0].logp()]))
+    assert [x.inputs[-1].data[0] for x in nodes if isinstance(x.op, Likelihood)] == [VALUE]
+
+
+def test_each_name_gets_its_own_sd():
+    with pm.Model():
+        pm.Normal("z", 1e3, 100), pm.Normal("a", 0, 0.01), pm.Normal("m", 0, [1e-9, 1e8])
+        idata = fit()
+    sds = np.hstack([idata.posterior[name].std(["chain", "draw"]) for name in "zam"])
+    np.testing.assert_allclose(sds, [100, 0.01, 1e-9, 1e8], rtol=0.1)
+    assert abs(idata.importance.log_evidence) < 0.05
+
+
+def test_one_weight_far_above_the_rest():
+    weights = Weights.of(np.append(np.random.default_rng(0).normal(size=999), 50))
+    assert weights.ess == pytest.approx(1, abs=0.01)
+    assert not weights.hold(100)
+
+
+def test_a_ridge_that_curves_up_to_a_cliff():
+    with pm.Model():
+        a, b = pm.Normal("a"), pm.Normal("b", 0, 10)
+        pm.Potential("ridge", pm.math.where(a > -0.5, -((b - a**2) ** 2) / 0.08, -np.inf))
+        idata = fit()
+    a = np.linspace(-0.5, 6, 1000)
+    weights = stats.norm.pdf(a) * stats.norm.pdf(a**2, 0, 10)
+    assert_moments(idata.posterior.a, a, weights)
+    assert_moments(idata.posterior.b, a**2 + np.c_[[-0.2, 0.2]], [weights] * 2)
+
+
+def test_a_second_mode_is_named_and_drawn():
+    with pm.Model(), pytest.warns(UserWarning, match=r"second mode.*\['root'\]"):
+        pm.Normal("other")
+        pm.Normal("y", pm.Normal("root", 0.1, 3) ** 2, 0.3, observed=9)
+        idata = fit()
+    assert abs((idata.posterior.root > 0).mean() - special.expit(0.6 / 9)) < 0.05
+
+
+def test_bad_weights_name_their_variables():
+    with pm.Model(), pytest.warns(UserWarning, match=r"has failed.*'tails'.*pm\.sample"):
+        pm.StudentT("tails", 0.5, shape=40)
+        fit(draws=100)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: pm.Poisson("count", 2), r"discrete free variables \['count'\]"),
+        (lambda: pm.Normal("y", pm.Flat("a") + pm.Flat("b"), observed=1), "flat.*'[ab]', '[ab]'"),
+        (lambda: pm.Bernoulli("y", logit_p=pm.Flat("a"), observed=1), r"\['a'\]"),
+        (lambda: pm.Normal("z", 0, pm.HalfNormal("s"), shape=5), "no mode.*'s'"),
+    ],
+)
+def test_refusals(build, message):
+    with pm.Model(), pytest.raises(ValueError, match=message):
+        build()
+        fit()
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_eight_schools_match_quadrature(centred):
+    with pm.Model():
+        mu, tau = pm.Normal("mu", 0, 5), pm.HalfNormal("tau", 5)
+        z = pm.Normal("z", *([mu, tau] if centred else []), shape=8)
+        theta = pm.Deterministic("theta", z if centred else mu + tau * z)
+        pm.Normal("y", theta, ERRORS, observed=EFFECTS)
+        idata = fit(integrate="z")
+    mu, tau = np.mgrid[-20:30:201j, 0.05:30:0.1]
+    density = stats.norm.logpdf(EFFECTS, mu[..., None], np.hypot(tau[..., None], ERRORS)).sum(2)
+    density += stats.norm.logpdf(mu, 0, 5) + stats.halfnorm.logpdf(tau, 0, 5)
+    weights, share = special.softmax(density), tau**2 / (tau**2 + 15**2)
+    assert abs(idata.importance.log_evidence - special.logsumexp(density) - np.log(0.025)) < 0.15
+    assert_moments(idata.posterior.mu, mu, weights)
+    assert_moments(idata.posterior.tau, tau, weights)
+    first = mu + share * (28 - mu) + np.array([-15, 15])[:, None, None] * share**0.5
+    assert_moments(idata.posterior.theta[..., 0], first, [weights] * 2)
+
+
+def test_the_units_of_a_process_match_quadrature():
+    unit, z = np.arange(25) % 5, np.linspace(-5, 5, 101)
+    with pm.Model(coords={"id": range(5)}):
+        rate = pm.LogNormal("rate", pm.Normal("centre"), 1, dims="id")
+        ODE(D + rate, 1).observe("y", T, Y, 0.2, unit=unit, unit_dim="id")
+        idata = fit(integrate=[rate])
+
+    def density(rate, t, y):
+        K = np.exp(-rate * abs(t - t[:, None])) / (2 * rate) + 0.04 * np.eye(5)
+        return stats.multivariate_normal(cov=K).pdf(y)
+
+    own = np.array([[density(x, T[unit == i], Y[unit == i]) for x in np.exp(z)] for i in range(5)])
+    links = stats.norm.pdf(z - z[:, None])
+    weights = stats.norm.pdf(z) * (own @ links).prod(axis=0)
+    assert_moments(idata.posterior.centre, z, weights)
+    first = own[0] * (links @ (weights / (own[0] @ links)))
+    assert_moments(np.log(idata.posterior.rate.sel(id=0)), z, first)
+
+
+def test_units_that_depend_on_each_other_are_refused():
+    with pm.Model(), pytest.raises(ValueError, match=r"independent given the rest.*\['y'\]"):
+        pm.Normal("y", pm.Normal("z", pm.Normal("mu"), shape=4).cumsum(), observed=np.ones(4))
+        fit(integrate="z")
+    with pm.Model(), pytest.raises(ValueError, match="must name some of the free variables"):
+        pm.Normal("mu")
+        fit(integrate="typo")
+
+
+def test_correct_takes_the_result():
+    with pm.Model():
+        posterior = ODE(D + 1, pm.HalfNormal("push")).observe(
+            "y",
+            T,
+            np.round(5 * np.exp(Y)),
+            likelihood=lambda f: pm.Poisson.dist(5 * pm.math.exp(f)),
+        )
+        idata = fit(draws=200)
+    corrected = posterior.correct(idata=idata, random_seed=0, progressbar=False)
+    assert abs(corrected.posterior.push.mean() - idata.posterior.push.mean()) < 0.1
+
+
+def test_many_fits_and_their_folder(series, tmp_path):
+    (model, _, idata), options = series, {"folder": tmp_path, "progressbar": False}
+    both = {"same": {"level": Y}, "larger": {"level": 3 * Y}}
+    fits = pmde.fit_many(both, model, method="approximate", random_seed=0, **options)
+    assert list(fits.diagnostics) == ["pareto_k", "ess", "warning", "error"]
+    assert repr(fits) == "2 of 2 fits finished; 0 have a warning."
+    assert abs(fits["same"].importance.log_evidence - idata.importance.log_evidence) < 0.1
+    assert fits["larger"].posterior.both[..., 1].mean() > 2 * idata.posterior.both[..., 1].mean()
+    again = pmde.fit_many(both, model, method="approximate", **options)
+    assert again["same"].posterior.to_dataset().equals(fits["same"].posterior.to_dataset())
+    with pytest.raises(ValueError, match="holds fits with another"):
+        pmde.fit_many(both, model, **options)
+    with pytest.raises(ValueError, match="integrate would be unused"):
+        pmde.fit_many(both, model, integrate="both")
+
+
+def test_calibration_ranks_the_truth_in_its_own_posterior(series):
+    result = pmde.calibrate(series[0], 5, method="approximate", random_seed=0, progressbar=False)
+    assert len(result.fits) == 5
+    for number, replication in result.fits.items():
+        logs, density = quadrature(replication.observed_data.y.values)
+        below = (np.log(replication.truth.both.values)[:, None, None] - logs) / 0.1 + 0.5
+        expected = (special.softmax(density) * below.clip(0, 1)).sum(axis=(1, 2))
+        np.testing.assert_allclose(result.ranks.loc[number][:2], expected, atol=0.06)
