@@ -29,9 +29,9 @@ def oscillator(output=1):
     return model
 
 
-def hierarchy():
-    t, unit = np.tile(np.arange(15) * 0.4, 6), np.repeat(list("abcdef"), 15)
-    with pm.Model(coords={"unit": list("abcdef")}) as model:
+def hierarchy(count=6, rows=15):
+    t, unit = np.tile(np.arange(rows) * 0.4, count), np.arange(count).repeat(rows)
+    with pm.Model(coords={"unit": range(count)}) as model:
         centre, spread = pm.Normal("centre", 0, 0.5), pm.HalfNormal("spread", 0.4)
         rate = pm.math.exp(centre + spread * pm.Normal("z", dims="unit"))
         push, sigma = pm.LogNormal("push", 0, 0.3), pm.LogNormal("sigma", -1.5, 0.3)
@@ -55,11 +55,14 @@ def field():
 
 
 SHORT = {"draws": 400, "tune": 300}
+QUICK = {"method": "approximate", "replications": 500}
 CASES = {
     "ode": lambda: {"model": oscillator()},
-    "hierarchy": lambda: {"model": hierarchy(), **SHORT},
+    "hierarchy": lambda: {"model": hierarchy(), "draws": 1500, "target_accept": 0.9},
     "field": lambda: {"model": field(), **SHORT},
     "wrong": lambda: {"model": oscillator(), "simulator": oscillator(output=1 + 0.1 * D), **SHORT},
+    "quick-ode": lambda: {"model": oscillator(), **QUICK},
+    "quick-hierarchy": lambda: {"model": hierarchy(20, 30), "integrate": "z", **QUICK},
 }
 
 
@@ -77,6 +80,7 @@ if __name__ == "__main__":
         began = time.process_time()
         result = pmde.calibrate(**CASES[name](), folder=Path(sys.argv[1]) / name, random_seed=0)
         print(f"{name}: {time.process_time() - began:.0f} CPU seconds\n{result}")
-        print(result.fits.diagnostics.agg({"r_hat": "max", "ess": "min", "divergences": "sum"}))
-        result.plot().savefig(IMAGES / f"calibration-{name}.png", dpi=70)
+        print(result.fits.diagnostics.describe())
+        if not name.startswith("quick"):
+            result.plot().savefig(IMAGES / f"calibration-{name}.png", dpi=70)
     print(f"False alarms with uniform ranks: {false_alarms():.2%}")

@@ -11,10 +11,11 @@ import numpy as np
 import pymc as pm
 import quick_models
 import shapely
-from additive import cost
 from likelihoods import read
 from scipy import io, sparse, special
+from threadpoolctl import threadpool_limits
 from timing import RSession, compiled, seconds_per_call, table
+from workflow import alone, memory
 
 from pmde import PDE, D, Field, Grid, Mesh, gradient, kernels, laplacian
 
@@ -32,28 +33,29 @@ def tmb():
     """An R session in which `make()` gives TMB's objective, held to its published maximum."""
     mesh = Mesh(read("leukemia_vertices.csv"), read("leukemia_triangles.csv") - 1)
     C, G = (Field(x, mesh).precision() for x in (1, gradient))
-    with tempfile.TemporaryDirectory() as folder:
-        for name, matrix in {
-            "C": C,
-            "G": G,
-            "GG": G @ sparse.diags_array(1 / C.diagonal()) @ G,
-        }.items():
-            io.mmwrite(Path(folder, f"{name}.mtx"), matrix, symmetry="general")
-        read("leukemia.csv").to_csv(Path(folder, "d.csv"))
-        shutil.copy(Path(__file__).with_name("leukaemia.cpp"), folder)
-        setup = [
-            f"setwd('{folder}'); library(TMB); compile('leukaemia.cpp', '-O2', framework='TMBad')",
-            "dyn.load(dynlib('leukaemia')); d <- read.csv('d.csv')",
-            "m <- sapply(c('C', 'G', 'GG'), function(x) Matrix::readMM(paste0(x, '.mtx')))",
-            "X <- model.matrix(~ sex + age + wbc + tpi, d)",
-            "data <- c(m, list(time=d$time, died=d$cens, X=X, vertex=d$vertex - 1))",
-            "start <- list(b=c(-5, 0, 0, 0, 0), log_tau=-2, log_kappa=2.5, log_alpha=-1)",
-            "start$field <- rep(0, nrow(m$C))",
-            "make <- function() MakeADFun(data, start, random='field', silent=TRUE); f <- make()",
-            f"stopifnot(abs(f$fn({in_r([*B, *MODE])}) - 5985.67025) < 1e-4)",
-        ]
-        with RSession("; ".join(setup)) as session:
-            yield session
+    folder = Path(tempfile.gettempdir(), "pmde-tmb")  # kept, as compiling takes minutes
+    folder.mkdir(exist_ok=True)
+    for name, matrix in {
+        "C": C,
+        "G": G,
+        "GG": G @ sparse.diags_array(1 / C.diagonal()) @ G,
+    }.items():
+        io.mmwrite(Path(folder, f"{name}.mtx"), matrix, symmetry="general")
+    read("leukemia.csv").to_csv(Path(folder, "d.csv"))
+    shutil.copy2(Path(__file__).with_name("leukaemia.cpp"), folder)
+    setup = [
+        f"setwd('{folder}'); library(TMB); compile('leukaemia.cpp', '-O2', framework='TMBad')",
+        "dyn.load(dynlib('leukaemia')); d <- read.csv('d.csv')",
+        "m <- sapply(c('C', 'G', 'GG'), function(x) Matrix::readMM(paste0(x, '.mtx')))",
+        "X <- model.matrix(~ sex + age + wbc + tpi, d)",
+        "data <- c(m, list(time=d$time, died=d$cens, X=X, vertex=d$vertex - 1))",
+        "start <- list(b=c(-5, 0, 0, 0, 0), log_tau=-2, log_kappa=2.5, log_alpha=-1)",
+        "start$field <- rep(0, nrow(m$C))",
+        "make <- function() MakeADFun(data, start, random='field', silent=TRUE); f <- make()",
+        f"stopifnot(abs(f$fn({in_r([*B, *MODE])}) - 5985.67025) < 1e-4)",
+    ]
+    with RSession("; ".join(setup)) as session:
+        yield session
 
 
 def leukaemia():
@@ -89,9 +91,26 @@ def evolving(steps):
     return model
 
 
+def cost(steps):
+    call, start = compiled(evolving(steps)), time.perf_counter()
+    with threadpool_limits(1):
+        call()
+    return time.perf_counter() - start, memory("VmHWM") / 1e3
+
+
 def covariance(field, places):
     """With the first of them, from the mean given one vague reading there."""
     return field.condition(places[:1], [1.0], sigma=1e4).predict(places)["mean"].values * 1e8
+
+
+def on_sphere(edge):
+    """Between one vertex and all the others."""
+    mesh, n = Mesh.sphere(edge), np.arange(1000)[:, None]
+    (x, y, z), cosines = mesh.vertices.T, (mesh.vertices @ mesh.vertices[0]).clip(-1, 1)
+    terms = (2 * n + 1) / (4 * np.pi * (1 + n * (n + 1.0)) ** 2)
+    exact = (terms * special.eval_legendre(n, cosines)).sum(axis=0)
+    places = np.degrees(np.c_[np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))])
+    return abs(covariance(Field(1 - laplacian, mesh), places) - exact).max() / exact[0]
 
 
 def errors():
@@ -103,14 +122,9 @@ def errors():
         fields = (kernels.matern(1, 1, nu, Mesh.from_points(corners, h, margin=3)) for h in edges)
         gaps = [covariance(field, np.outer(r, [0.8, 0.6])) - exact for field in fields]
         rows.append([f"Matérn on a plane, ν = {nu}", *np.max(np.abs(gaps), axis=1)])
-    angles, n = np.array([0, 10, 30, 60, 120, 180]), np.arange(3000)[:, None]
-    terms = (2 * n + 1) / (4 * np.pi * (1 + n * (n + 1.0)) ** 2)
-    exact = (terms * special.eval_legendre(n, np.cos(np.radians(angles)))).sum(axis=0)
-    fields = (Field(1 - laplacian, Mesh.sphere(h)) for h in edges)
-    gaps = [covariance(x, np.c_[np.full(6, 20), 90 - angles]) - exact for x in fields]
-    rows.append(["1 − Δ on the unit sphere", *np.max(np.abs(gaps), axis=1) / exact[0]])
+    rows.append(["1 − Δ on the unit sphere", *map(on_sphere, edges)])
     rings = {h: Grid({"x": np.arange(0, 20, h)}, "periodic") for h in edges}
-    heat = [PDE(D + 1 - laplacian, x, step=h * h).kernel([[0, 0]]) for h, x in rings.items()]
+    heat = [PDE(D + 1 - laplacian, x, step=h**4).kernel([[0, 0]]) for h, x in rings.items()]
     rows.append(["The heat equation on a line", *abs(4 * np.ravel(heat) - 1)])
     rows = [[name, *(f"{x:.4f}" for x in found)] for name, *found in rows]
     return table(["Largest error, over the variance", *(f"Edge {h}" for h in edges)], rows)
@@ -124,8 +138,6 @@ def measure():
         ["Locating a million points in it", f"{locating:.1f} s", ""],
     ]
     for steps in (50, 100, 200):
-        seconds, memory = cost(evolving, steps)
-        rows.append(
-            [f"A `PDE`, 1,000 nodes × {steps} steps", f"{seconds:.1f} s", f"{memory:.2f} GB"]
-        )
+        seconds, peak = alone(cost, steps)
+        rows.append([f"A `PDE`, 1,000 nodes × {steps} steps", f"{seconds:.1f} s", f"{peak:.2f} GB"])
     return table(["Work", "Time", "Beside"], rows) + "\n" + errors()

@@ -1,6 +1,5 @@
 """`approximate` against long runs of NUTS, against TMB's fit, and at size. R must have TMB."""
 
-import resource
 import time
 import warnings
 from functools import partial
@@ -11,7 +10,7 @@ import nutpie
 import quick_models as models
 from geometry import tmb
 from timing import table
-from workflow import alone
+from workflow import alone, memory
 
 import pmde
 from pmde._approximate.fit import Approximator
@@ -62,9 +61,8 @@ def compare(name, build, draws):
 
 def beside_tmb():
     """The median seconds of each whole fit, over three turns."""
-    fit = (
-        "f <- make(); o <- nlminb(f$par, f$fn, f$gr); sdreport(f); stopifnot(o$objective < 5985.68)"
-    )
+    fit = "f <- make(); o <- nlminb(f$par, f$fn, f$gr); sdreport(f); "
+    fit += "stopifnot(o$objective < 5985.68)"
     with tmb() as r:
         turns = [[quick(*models.leukaemia(), i)[1], timed(partial(r, fit))[1]] for i in range(3)]
     return np.median(turns, axis=0)
@@ -73,12 +71,11 @@ def beside_tmb():
 def large():
     idata, seconds, warned = quick(*models.oscillators(10_000))
     assert not warned and idata.posterior.damping_z.shape == (1, 4000, 10_000)
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return seconds, memory("VmHWM") / 1e3
 
 
 def measure():
-    seconds, memory = alone(large)  # first, since a child's peak begins at its parent's
-    print(seconds, memory, flush=True)
+    seconds, peak = alone(large)
     rows, (ours, theirs) = [compare(*case) for case in CASES], beside_tmb()
     header = [
         "Model",
@@ -90,7 +87,7 @@ def measure():
         "ESS a second, over NUTS",
     ]
     return table(header, rows) + (
-        f"\nOn leukaemia, TMB's fit with standard errors takes {theirs:.1f} s, and `approximate` "
-        f"{ours:.1f} s: {ours / theirs:.1f}×. 10,000 oscillators × 100 readings take {seconds:.0f} s, "
-        f"compiling included, and the process peaks at {memory:.1f} GB.\n"
+        f"\nOn leukaemia TMB's fit with standard errors takes {theirs:.1f} s, and `approximate` "
+        f"{ours:.1f} s: {ours / theirs:.1f}×. 10,000 oscillators × 100 readings take "
+        f"{seconds:.0f} s, compiling included, and the process peaks at {peak:.1f} GB.\n"
     )

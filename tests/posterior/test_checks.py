@@ -139,3 +139,11 @@ def test_results_load_in_a_new_process_and_predict(tmp_path):
     expected = here["posterior"].predict(loaded["time"].values, idata, unit=loaded["unit"].values)
     assert_close([loaded["mean"], loaded["sd"]], expected.to_dataarray(), 1e-14)
     assert_close(loaded["elpd"], az.loo(idata).elpd, 1e-14)
+
+
+def test_correlated_errors_are_drawn_afresh_at_the_fitted_rows():
+    t, chol = np.arange(4.0), np.array([[0.3, 0], [0.2, 0.4]])
+    fit = SDE(-np.eye(2), 1).condition(t, np.sin(np.outer(t, [1, 2])), chol=chol)
+    expected = fit.predict()["sd"] ** 2 + (chol**2).sum(axis=1)
+    assert_close(fit.predict(pred_noise=True)["sd"] ** 2, expected)
+    assert_close(fit.predict(pred_noise=True)["mean"], fit.predict()["mean"])

@@ -77,6 +77,7 @@ class Asked:
         if (
             index is not None
             and not request.filtered
+            and max(blocks, default=0) < len(plan.terms)  # correlated errors are drawn afresh
             and (self.lengths == plan.lengths[index]).all()
         ):
             self.frame.by_row = partial(plan.sources.at_own, new, index)
