@@ -11,6 +11,7 @@ theme:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
+  - From other packages: translating.md
   - Series:
       - Equations in time: time.md
       - Seasons and ARIMA: seasons.md

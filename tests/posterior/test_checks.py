@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from oracle import assert_close, dense_fit, random_case, seeds
 from scipy import special, stats
 
-from pmde import ODE, D
+from pmde import ODE, SDE, D
 
 
 def two_draws():

@@ -84,7 +84,7 @@ def _wanted(shape: Shape, system: Coefficients, fixed: int) -> Wanted:
                     if marks[i, j] if column < n else is_shared:
                         entries[count, 0], entries[count, 1], entries[count, 2] = b, i, column
                         count += 1
-    return Wanted(entries[:count], moves, states, states.any())
+    return Wanted(entries[:count], moves, states, bool(states.any()))
 
 
 @inner

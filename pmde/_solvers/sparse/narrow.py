@@ -62,14 +62,14 @@ def substitute(
         work[j] /= panel[j * h + j]
         _subtract(work, j + 1, panel, j * h + j + 1, h - j - 1, work[j])
     for j in range(-1 if forward else w - 1, -1, -1):
-        a, b, c, d, i, own = work[j], 0.0, 0.0, 0.0, np.uint64(j + 1), np.uint64(j * h)
+        a, b, c, d, k, own = work[j], 0.0, 0.0, 0.0, np.uint64(j + 1), np.uint64(j * h)
         one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
-        while i + three < np.uint64(h):  # four sums, so that none waits for another
-            a, b = a - panel[own + i] * work[i], b - panel[own + i + one] * work[i + one]
-            c -= panel[own + i + two] * work[i + two]
-            d -= panel[own + i + three] * work[i + three]
-            i += two + two
-        for last in range(i, np.uint64(h)):
+        while k + three < np.uint64(h):  # four sums, so that none waits for another
+            a, b = a - panel[own + k] * work[k], b - panel[own + k + one] * work[k + one]
+            c -= panel[own + k + two] * work[k + two]
+            d -= panel[own + k + three] * work[k + three]
+            k += two + two
+        for last in range(k, np.uint64(h)):
             a -= panel[own + last] * work[last]
         work[j] = (a + b + c + d) / panel[j * h + j]
     for i in range(np.uint64(h if forward else w)):
