@@ -269,6 +269,20 @@ def times_as_data():
     assert_density(build, dense_fit(ODE(D + 1.3, 1), t, np.sin(t), 0.3)[0], {"a": 1.3})
 
 
+def field_likelihood():
+    """The gradient reuses the factor."""
+    grid, X = Grid(dict.fromkeys("xy", np.arange(4.0))), T[:6].reshape(3, 2)
+
+    def field(a):
+        return Field(a - laplacian, grid, solver="supernodal")
+
+    def build(a):
+        field(a).observe("y", X, np.sin(T[:3]), likelihood=lambda f: pm.Normal.dist(f, 1))
+
+    K = field(1.3).kernel(X) + np.eye(3)
+    assert_density(build, stats.multivariate_normal(cov=K).logpdf(np.sin(T[:3])), {"a": 1.3})
+
+
 def covariances(prior=lambda a: ODE(D**2 + a * D + 2, 1)):
     K = prior(1.3).kernel(T) + 0.09 * np.eye(len(T))
 
@@ -377,6 +391,7 @@ CASES = [
     latent_paths,
     likelihood,
     likelihood_paths,
+    field_likelihood,
     times_as_data,
     covariances,
     field_covariances,

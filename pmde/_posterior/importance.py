@@ -40,8 +40,12 @@ class Weights(NamedTuple):
 
     def hold(self, least: float) -> bool:
         """Whether they can be trusted, and are worth `least` draws."""
+        # Few draws lower the limit, as a heavy tail converges slowly. But k ignores the tail's
+        # scale, and weights that are all but equal have converged already.
+        count = len(self.weights)
+        limit = 0.7 if self.ess > 0.95 * count else min(0.7, 1 - 1 / np.log10(count))
         # k is an estimate, and can come out low by chance where a few draws hold all the weight.
-        return self.k <= min(0.7, 1 - 1 / np.log10(len(self.weights))) and self.ess > least
+        return self.k <= limit and self.ess > least
 
     def __str__(self) -> str:
         return f"Pareto k is {self.k:.2f} and the weights are worth {self.ess:.0f} draws"

@@ -191,6 +191,13 @@ def test_correct_takes_the_result():
     assert abs(corrected.posterior.push.mean() - idata.posterior.push.mean()) < 0.1
 
 
+def test_few_draws_lower_the_limit_on_k_unless_their_weights_are_all_but_equal():
+    weights = np.full(200, 1 / 200)
+    assert Weights(weights, 0.65, 198).hold(10)
+    assert not Weights(weights, 0.65, 150).hold(10)
+    assert not Weights(weights, 0.75, 198).hold(10)
+
+
 def test_many_fits_and_their_folder(series, tmp_path):
     (model, _, idata), options = series, {"folder": tmp_path, "progressbar": False}
     both = {"same": {"level": Y}, "larger": {"level": 3 * Y}}

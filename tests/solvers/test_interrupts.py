@@ -20,7 +20,7 @@ def solving(S, widest):
     size, plan = analyse(S, widest, 1e9)
     s, none, rows = np.sin(np.arange(S.nnz)), np.zeros(0), np.zeros((0, size.n))
     B, g = np.ones((1, S.shape[0])), np.zeros((1, 0))
-    return least_squares, size, [*plan, s, B, rows, rows, none, g, s, none, rows]
+    return least_squares, size, [*plan, s, B, rows, rows, none, g, s, none, rows, none]
 
 
 def covariances(kernel, *more):
