@@ -17,7 +17,7 @@ import pmde
 rng = np.random.default_rng(0)
 counties = geopandas.read_file(libpysal.examples.get_path("vautm17n.shp"))
 land = counties.scale(1e-3, 1e-3, origin=(0, 0)).union_all().simplify(1)  # in kilometres
-water = max((shapely.box(885, 4090, 1000, 4205) - land).geoms, key=shapely.area)
+water = max(shapely.get_parts(shapely.box(885, 4090, 1000, 4205) - land), key=shapely.area)
 sites = geopandas.GeoSeries([water]).sample_points(250, rng=rng).explode().get_coordinates()
 mesh = pmde.Mesh.from_points(sites, max_edge=5, cutoff=2, region=water)
 

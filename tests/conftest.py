@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from pmde._solvers.sparse.analysis import Size
 from pmde._solvers.sparse.least_squares import least_squares
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, which have one core each
+gc.set_threshold(100_000, 20, 100)  # compiling makes millions of objects, most of which stay
 plt.switch_backend("Agg")
 settings.register_profile(
     "seeded",

@@ -47,7 +47,15 @@ def test_code_blocks(page):
     assert names["pmde"] is pmde
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+# These compile for half a minute or more, and a page has a model of the same kind.
+LONG = "calibration co2 coast count_map fleet mumps order outliers phenobarbital plume"
+EXAMPLES = [
+    pytest.param(path, id=path.stem, marks=[pytest.mark.long] * (path.stem in LONG.split()))
+    for path in sorted(ROOT.glob("examples/*.py"))
+]
+
+
+@pytest.mark.parametrize("script", EXAMPLES)
 def test_example(script, monkeypatch, tmp_path):
     def calibrate(model, _, original=pmde.calibrate, **options):
         return original(model, 4, **options)

@@ -194,6 +194,7 @@ def test_a_new_unit_is_drawn_from_the_population():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_theophylline_agrees_with_nlme():
     table = data("datasets", "Theoph")
     with pm.Model(coords={"subject": sorted(table.Subject.unique())}):

@@ -75,7 +75,9 @@ def test_a_vectorised_density_and_its_gradient_match_a_loop(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["sparse", "fourier", "laplace"])
+@pytest.mark.parametrize(
+    "kind", ["sparse", *(pytest.param(x, marks=pytest.mark.long) for x in ("fourier", "laplace"))]
+)
 def test_a_vectorised_density_compiles(kind):
     model, _, _ = build(kind)
     one, many, values = model.value_vars[0], pt.vector("many"), np.array([-0.2, 0.6])
