@@ -10,6 +10,9 @@ from scipy import linalg, optimize
 ROUNDS = 8  # of climbing and measuring the curvature
 STEP = 0.2  # of the differences that give the curvature, in standard deviations
 PATIENCE = 8  # the impossible points that a climb from a further start may meet
+IDLE = 4  # the points just below the best that show a line search lost in the density's error
+PACE = 15  # the evaluations over which the pace of a climb from a further start is judged
+ABYSS = 1e4  # in nats: this far below the best, it may meet only one impossible point
 DEPTH = 25  # in nats: a mode that is this far below the best is not looked at
 
 
@@ -83,20 +86,39 @@ def _root_of(covariance: np.ndarray) -> np.ndarray:
     return scales[:, None] * vectors * np.sqrt(np.maximum(abs(values), 1e-8))
 
 
+def _is_hopeless(heights: Sequence[float], misses: int, best: float) -> bool:
+    """Whether a climb fails too often, or gains too slowly, to be worth its evaluations.
+
+    Those near the edge of what is possible can each take as long as a hundred others.
+    """
+    gap = best - DEPTH - heights[-1]
+    is_slow = len(heights) > PACE and heights[-1] - heights[-PACE] < 0.02 * gap
+    return is_slow or misses > (PATIENCE if gap < ABYSS else 1)
+
+
 def climb(
     start: Point, root: np.ndarray, known: Sequence[Peak] = (), slope: float = 1e-3
 ) -> tuple[Point, np.ndarray]:
     """BFGS along the columns of `root`, until it stalls or is on a `known` peak; and a new root."""
-    best, origin, heights, misses = start, np.zeros(root.shape[1]), [start.value], 0
+    best, origin, misses, idle = start, np.zeros(root.shape[1]), 0, 0
+    heights, record = [start.value], [start.value]  # the best, by iteration and by evaluation
+
+    def has_ended() -> bool:
+        return idle > IDLE or any(
+            peak.holds(best.x) or _is_hopeless(record, misses, peak.top.value) for peak in known
+        )
 
     def cost(u: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best, origin, misses
-        if known and misses > PATIENCE:  # failures are slow, and this is only a further start
+        nonlocal best, origin, misses, idle
+        if has_ended():  # SciPy's line search cannot be stopped, but ends on a plateau
             return start.value - best.value, 0 * u
         here = Point.of(best.target, start.x + root @ u) if u.any() else start
         misses += here.value == -np.inf
-        if here.value > best.value:
+        gain = here.value - best.value
+        idle = 0 if gain > 1e-2 else idle + (-0.1 < gain <= 0)
+        if gain > 0:
             best, origin = here, u.copy()
+        record.append(best.value)
         rise = abs(best.gradient @ root @ (gap := u - origin))
         if here.value > best.value - 1e3 * (1 + rise):
             return start.value - here.value, -here.gradient @ root
@@ -105,8 +127,7 @@ def climb(
 
     def watch(intermediate_result: optimize.OptimizeResult) -> None:
         heights.append(best.value)
-        stalled = len(heights) > 3 and heights[-1] - heights[-3] < 1e-2
-        if stalled or any(peak.holds(best.x) for peak in known):
+        if (len(heights) > 3 and heights[-1] - heights[-3] < 1e-2) or has_ended():
             raise StopIteration
 
     options = {"gtol": slope, "maxiter": 100 + 5 * len(root)}
@@ -127,7 +148,7 @@ def _difference(top: Point, step: np.ndarray) -> tuple[np.ndarray, np.ndarray, b
             down, up = (end if end.value > -np.inf else top for end in ends)
             fall = (down.gradient - up.gradient) / len(kept)
             size = length * max(abs(fall @ step), length * (top.gradient @ step) ** 2)
-            size = max(size, max(top.value - end.value for end in kept) ** 2 / 4)
+            size = max(size, np.square(max(top.value - end.value for end in kept)) / 4)
             found = length * step, fall, size < 1e-8
         if STEP**2 / 40 < size < STEP**2 * 10:
             break
@@ -177,7 +198,7 @@ def summit(start: Point, root: np.ndarray, each: Each) -> Peak:
                 "not tell its values apart, and nor do the priors. Give them proper priors, or "
                 "drop one of those that do the same job."
             )
-        was_flat = bool(flat.any())
+        was_flat, is_level = bool(flat.any()), turn and top.value < last.value + 0.05
         steps = np.concatenate([2 * root.T, -2 * root.T])
         drops = top.value - np.array(each(top.target.value, top.x + steps))
         if drops.min() < -0.05:
@@ -187,7 +208,7 @@ def summit(start: Point, root: np.ndarray, each: Each) -> Peak:
         elif (
             not was_flat
             and (is_round or turn > 2)
-            and (turn > 1 or np.linalg.norm(top.gradient @ root) < 0.3)
+            and (turn > 1 or is_level or np.linalg.norm(top.gradient @ root) < 0.3)
         ):
             for step in steps[drops < 0.05]:
                 if top.target.value(top.x + 100 * step) > top.value - 0.05:

@@ -76,6 +76,7 @@ def large():
 
 def measure():
     seconds, peak = alone(large)
+    print(seconds, peak, flush=True)
     rows, (ours, theirs) = [compare(*case) for case in CASES], beside_tmb()
     header = [
         "Model",

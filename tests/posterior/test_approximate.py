@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import pmde
 from pmde import ODE, D
+from pmde._approximate.search import Peak, Point, climb
 from pmde._ops.kalman import Likelihood
 from pmde._ops.value_only import value_only
 from pmde._posterior.importance import Weights
@@ -83,6 +84,29 @@ def test_each_name_gets_its_own_sd():
     sds = np.hstack([idata.posterior[name].std(["chain", "draw"]) for name in "zam"])
     np.testing.assert_allclose(sds, [100, 0.01, 1e-9, 1e8], rtol=0.1)
     assert abs(idata.importance.log_evidence) < 0.05
+
+
+class Bowl:
+    """It ends at a cliff, and its gradient has an error, as one by differences does."""
+
+    def __init__(self, cliff):
+        self.cliff, self.values = cliff, []
+
+    def slope(self, x):
+        self.values.append(-(x @ x) / 2 if x[0] > self.cliff else -np.inf)
+        return self.values[-1], 0.2 * np.sin(1e5 * x + 1) - x, self
+
+
+def test_a_climb_ends_when_only_the_error_is_left():
+    top, _ = climb(Point.of(bowl := Bowl(-50), np.array([3.0, -2])), np.eye(2))
+    assert top.value > -0.1
+    assert len(bowl.values) < 15
+
+
+def test_a_further_start_far_below_the_best_gives_up_at_a_cliff():
+    peak = Peak(Point.of(Bowl(-1), np.zeros(2)), np.eye(2), np.ones((2, 2)))
+    climb(Point.of(bowl := Bowl(500), np.array([510.0, 0])), np.eye(2), [peak])
+    assert bowl.values.count(-np.inf) == 2
 
 
 def test_one_weight_far_above_the_rest():
