@@ -13,8 +13,10 @@ from pmde._posterior.importance import Weights
 
 FIRST = 256  # draws, before the proposal adapts
 EFFORT = 30  # the most draws for each effective one that is asked for
-NORMAL = 0.6  # weights that are this efficient from the first show no ridge to follow
-MOST_SURVEYS = 3
+NORMAL = 0.6  # weights that are this efficient from the first need only one survey
+SURVEYED_FROM = 100  # effective draws
+MOST_SURVEYS = 4
+TRIFLING, SLIGHT = 0.001, 0.02  # missed shares of the posterior: they need no more draws, or few
 
 
 class Sample(NamedTuple):
@@ -31,6 +33,12 @@ class Sample(NamedTuple):
         return leading(names, self.weights.weights @ special.ndtri(ranks) ** 2)
 
 
+def _with_posts(fit: Mixture, posts: Sequence[tuple[Mixture, float]]) -> Mixture:
+    for post, share in posts:
+        fit = fit.beside(post, share)
+    return fit
+
+
 def sample(
     value: Callable[[np.ndarray], float],
     peaks: Sequence[Peak],
@@ -41,7 +49,7 @@ def sample(
 ) -> Sample:
     """Draw until the weights are worth `wanted` draws, or that is out of reach."""
     (top, root, _), count, fit = peaks[0], FIRST, Mixture.around(peaks)
-    posts, surveys, missed, is_normal = list[Mixture](), 0, 0.0, True
+    posts, surveys, missed, is_normal = list[tuple[Mixture, float]](), 0, 0.0, True
     proposal, stages, own = fit, list[tuple[Mixture, int]](), list[np.ndarray]()
     u, values, sums = np.zeros((0, len(root))), np.zeros(0), np.zeros(0)
     while True:
@@ -62,17 +70,23 @@ def sample(
             break
         is_enough = weights.hold(wanted)
         lacking = (wanted - weights.ess) / 0.8 if weights.ess < wanted else len(u) / 4
-        if is_enough and surveys < MOST_SURVEYS and not is_normal:
+        # The first survey comes early, since draws that miss a ridge are largely wasted.
+        is_first = not surveys and len(stages) > 1 and weights.ess > SURVEYED_FROM
+        is_due = is_enough and (missed > TRIFLING or not is_normal) and surveys < MOST_SURVEYS
+        if not is_enough:
+            proposal = _with_posts(fit := adapt(fit, u, ratios), posts)
+        if is_first or is_due:
             level = special.logsumexp(ratios) + top.value - value(top.x)
             found = Survey(peaks[0], proposal, u, weights.weights, level).outposts(each)
             surveys, missed = surveys + 1, found[1] if found else 0.0
-            if found and missed > 0.001:
-                posts, own, is_enough, lacking = [*posts, found[0]], [], False, len(u)
+            if found and missed > TRIFLING:
+                posts.append((found[0], 0.3 if missed > SLIGHT else 0.15))
+                proposal = _with_posts(fit := adapt(fit, u, ratios) if is_enough else fit, posts)
+                is_enough, lacking = False, FIRST if is_enough else lacking
+                if missed > SLIGHT:
+                    own, lacking = [], len(u)
         if is_enough:
             break
-        proposal = fit = adapt(fit, u, ratios)
-        for found_before in posts:
-            proposal = proposal.beside(found_before, 0.3)
         count = 2 ** int(np.log2(np.clip(max(lacking, len(u) / 8), FIRST / 2, len(u))))
     # Later proposals were fitted to the earlier draws, which would bias their sum downward.
     latest = np.concatenate(own)[-2 * len(u) // 3 :]

@@ -1,4 +1,4 @@
-"""The search for a mode as an Op, around two inner graphs."""
+"""The search for a mode as an Op, around its inner graphs."""
 
 from collections.abc import Sequence
 from hashlib import sha256
@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from numba.core.dispatcher import Dispatcher
 from pytensor.compile import Function
 from pytensor.graph import Apply, Constant, Op, Variable, graph_replace
-from pytensor.graph.traversal import truncated_graph_inputs
+from pytensor.graph.traversal import ancestors, truncated_graph_inputs
 from pytensor.link.numba.dispatch.basic import (
     numba_funcify_ensure_cache,
     numba_njit,
@@ -18,6 +18,7 @@ from pytensor.link.numba.dispatch.basic import (
 )
 
 from pmde._jit.cache import fingerprint
+from pmde._ops.sparse import FactorOf
 from pmde._solvers.newton import search
 
 #: A graph's own inputs, and its outputs.
@@ -25,7 +26,7 @@ Graph = tuple[list[Variable], list[Variable]]
 
 
 class Newton(Op):
-    """Takes the readings and then `arguments`, on which both graphs draw. It has no gradient."""
+    """Takes the readings and then `arguments`, on which all graphs draw. It has no gradient."""
 
     def __init__(self, graphs: list[Graph], arguments: list[Variable]) -> None:
         self.graphs, self.arguments = graphs, arguments
@@ -48,7 +49,7 @@ class Newton(Op):
         return [[False, False] for _ in node.inputs]
 
     def functions(self, mode: pytensor.Mode | str) -> list[Function]:
-        """The two graphs as PyTensor functions."""
+        """The graphs as PyTensor functions."""
         return [
             pytensor.function([*own, *self.arguments], outputs, mode=mode, on_unused_input="ignore")
             for own, outputs in self.graphs
@@ -66,7 +67,8 @@ class Newton(Op):
 def find_mode(y: Variable, terms: Graph, solve: Graph) -> tuple[Variable, Variable]:
     """The status and result of `pmde._solvers.newton.search.searcher`, as variables.
 
-    Whatever the graphs compute without their own inputs is computed once, outside the search.
+    Whatever the graphs compute without their own inputs is computed once, outside the search. A
+    `FactorOf` the precisions becomes a graph of its own, so that several solves can share it.
     """
     own, outputs = [*terms[0], *solve[0]], [*terms[1], *solve[1]]
     outer = [
@@ -76,7 +78,11 @@ def find_mode(y: Variable, terms: Graph, solve: Graph) -> tuple[Variable, Variab
     ]
     inner = [x.type() for x in outer]
     outputs = graph_replace(outputs, dict(zip(outer, inner, strict=True)))
-    status, mode = Newton([(terms[0], outputs[:1]), (solve[0], outputs[1:])], inner)(y, *outer)
+    kept = [x for x in ancestors(outputs) if x.owner and isinstance(x.owner.op, FactorOf)][:1]
+    factor = pt.dvector()
+    results = graph_replace(outputs[1:], dict.fromkeys(kept, factor)) if kept else outputs[1:]
+    graphs = [(terms[0], outputs[:1]), ([*solve[0], factor], results)]
+    status, mode = Newton(graphs + [(solve[0][2:], kept)] * bool(kept), inner)(y, *outer)
     return status[0], mode
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import nutpie
 import quick_models as models
 from geometry import tmb
+from threadpoolctl import threadpool_limits
 from timing import table
 from workflow import alone, memory
 
@@ -44,7 +45,8 @@ def compare(name, build, draws):
     Approximator(model, 1, integrate)._density.reset(np.random.default_rng(0))  # fills the caches
     (idata, seconds, warned), ready = quick(model, integrate), nutpie.compile_pymc_model(model)
     options = {"draws": draws, "chains": 2, "cores": 2, "seed": 0, "progress_bar": False}
-    chains, sampling = timed(partial(nutpie.sample, ready, **options))
+    with threadpool_limits(1):  # as pm.sample has it
+        chains, sampling = timed(partial(nutpie.sample, ready, **options))
     names = [x.name for x in model.free_RVs]
     ours, theirs = (az.summary(x, names, round_to="none") for x in (idata, chains))
     gaps = abs(ours["mean"] - theirs["mean"]) / theirs.sd, abs(ours.sd / theirs.sd - 1)
@@ -64,7 +66,11 @@ def beside_tmb():
     fit = "f <- make(); o <- nlminb(f$par, f$fn, f$gr); sdreport(f); "
     fit += "stopifnot(o$objective < 5985.68)"
     with tmb() as r:
-        turns = [[quick(*models.leukaemia(), i)[1], timed(partial(r, fit))[1]] for i in range(3)]
+        quick(*models.leukaemia(True))  # fills the caches
+        turns = [
+            [quick(*models.leukaemia(x), i)[1] for x in (False, True)] + [timed(partial(r, fit))[1]]
+            for i in range(3)
+        ]
     return np.median(turns, axis=0)
 
 
@@ -77,7 +83,7 @@ def large():
 def measure():
     seconds, peak = alone(large)
     print(seconds, peak, flush=True)
-    rows, (ours, theirs) = [compare(*case) for case in CASES], beside_tmb()
+    rows, (ours, summed, theirs) = [compare(*case) for case in CASES], beside_tmb()
     header = [
         "Model",
         "Mean, sd",
@@ -89,6 +95,7 @@ def measure():
     ]
     return table(header, rows) + (
         f"\nOn leukaemia TMB's fit with standard errors takes {theirs:.1f} s, and `approximate` "
-        f"{ours:.1f} s: {ours / theirs:.1f}×. 10,000 oscillators × 100 readings take "
+        f"{ours:.1f} s ({ours / theirs:.1f}×),\nor {summed:.1f} s ({summed / theirs:.1f}×) with "
+        "the coefficients as a `Regression`. 10,000 oscillators × 100 readings take\n"
         f"{seconds:.0f} s, compiling included, and the process peaks at {peak:.1f} GB.\n"
     )

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import pmde
 from pmde import ODE, D
+from pmde._approximate.fit import Approximator
 from pmde._approximate.search import Peak, Point, climb
 from pmde._ops.kalman import Likelihood
 from pmde._ops.value_only import value_only
@@ -124,6 +125,18 @@ def test_a_ridge_that_curves_up_to_a_cliff():
     weights = stats.norm.pdf(a) * stats.norm.pdf(a**2, 0, 10)
     assert_moments(idata.posterior.a, a, weights)
     assert_moments(idata.posterior.b, a**2 + np.c_[[-0.2, 0.2]], [weights] * 2)
+
+
+def test_a_ridge_that_bends_out_of_a_normal_core_is_not_missed():
+    """The first draws seldom meet it, and their weights then look perfect."""
+    with pm.Model() as model:
+        a = pm.NormalMixture("a", w=[0.9, 0.1], mu=[0, 5], sigma=[1, 2])
+        beyond = pm.math.log1pexp(3 * (a - 2)) / 3
+        pm.Normal("b", 0.3 * beyond**2, pm.math.exp(-0.3 * beyond), shape=4)
+    fitter = Approximator(model, 4000, None)
+    for seed in range(5):
+        idata, _ = fitter(np.random.default_rng(seed))
+        assert idata.posterior.a.std() == pytest.approx((0.9 + 0.1 * 29 - 0.5**2) ** 0.5, rel=0.15)
 
 
 def test_a_second_mode_is_named_and_drawn():

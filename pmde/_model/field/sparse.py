@@ -162,7 +162,7 @@ class SparseSolver(NodeSolver):
             loads=rows.loads,
             weights=rows.weights,
             normals=normals,
-            kept=t is not None and rows.weights is not None,
+            kept=rows.weights is not None,
         )
         if isinstance(solution.report, np.ndarray):
             check_loss(solution.report[LOSS])

@@ -23,6 +23,7 @@ MOST_STEPS = 200
 # Bounds on twice the gain that a step promises, in nats. Below the first, a step is taken on trust,
 # as rounding would confuse a line search. Below the second it is the last.
 SMALL, LAST = 1e-3, 1e-8
+DRIFT = 0.05  # a factor serves again while no curvature has changed by more than this share
 
 
 @helper
@@ -141,13 +142,34 @@ def _is_quadratic(
     return change <= 0.01 * size
 
 
-def searcher(terms: Step, solve: Step) -> Step:
+@helper
+def _has_held(now: Annotated[Floats, "3, rows"], w: Annotated[Floats, "rows"]) -> bool:
+    """Whether the curvatures are all near `w`, and none of those is negative."""
+    near = True
+    for i in range(len(w)):
+        near &= abs(now[CURVATURE, i] - w[i]) <= DRIFT * w[i]
+    return near
+
+
+@helper
+def _left(now: Annotated[Floats, "3, rows"], alpha: Annotated[Floats, "rows"]) -> float:
+    """A bound on the next step's slope that takes no solve: it leaves the prior's curvature out."""
+    total = 0.0
+    for i in range(len(alpha)):
+        gap, w = now[SLOPE, i] - alpha[i], now[CURVATURE, i]
+        total += gap * gap / w if w > 0 else np.inf if gap or w else 0.0
+    return total
+
+
+def searcher(terms: Step, solve: Step, *factorise: Step) -> Step:
     """Return the search, as Python that Numba can compile if it can call the two functions.
 
-    ``terms(f, *arguments)`` gives a new table for the outputs f. ``solve(c, g, w, *arguments)``
-    gives the log integral of the prior times the sites, −inf if there is none, and their mean. Both
+    ``terms(f, *arguments)`` gives a new table for the outputs f. ``solve(c, g, w, factor,
+    *arguments)`` gives the log integral of the prior times the sites, −inf if there is none, and
+    their mean. The factor is from ``factorise(w, *arguments)``, or is empty if there is none. All
     return tuples. The search takes the readings, with 0 for a missing one, and then `arguments`.
     """
+    keeps, factor_of = bool(factorise), (*factorise, solve)[0]  # Numba drops the unused branch
 
     def search(y: np.ndarray, *arguments: object) -> tuple[np.ndarray, np.ndarray]:
         # Start near each reading's own best output, by way of the better of 0 and the reading.
@@ -160,9 +182,15 @@ def searcher(terms: Step, solve: Step) -> Step:
             return np.full(1, IMPOSSIBLE), f
 
         alpha, started, stiffness, nudge, previous = f, False, 1.0, 0.0, np.inf
+        w, factor = f, np.zeros(0)
         for _ in range(MOST_STEPS):
-            g, w = _sites(now, stiffness, nudge)
-            total, mean = solve(f, g, w, *arguments)
+            g, precisions = _sites(now, stiffness, nudge)
+            is_reused = keeps and not stiffness and _has_held(now, w)
+            if not is_reused:
+                w = precisions
+                if keeps:
+                    factor = factor_of(w, *arguments)[0]
+            total, mean = solve(f, g, w, factor, *arguments)
             if not np.isfinite(total.item()):
                 if stiffness:
                     return np.full(1, SINGULAR), f
@@ -192,7 +220,9 @@ def searcher(terms: Step, solve: Step) -> Step:
                 continue
             if not taken and slope >= SMALL:
                 break
-            done = slope < LAST or previous / 4 < slope < 1e3 * LAST  # the latter is rounding
+            # Only a step with its own factor squares the error. Slow progress is from rounding.
+            done = slope < (LAST**2 if is_reused else LAST) or previous / 4 < slope < 1e3 * LAST
+            done = done or (slope < SMALL and _left(kept, beta) < LAST**2 / 100)
             done = done and taken == 1 and not stiffness and _is_quadratic(f, now, target, kept)
             f, alpha, now = _between(f, target, taken), _between(alpha, beta, taken), kept
             if done:
