@@ -62,7 +62,7 @@ CASES = {
     "field": lambda: {"model": field(), **SHORT},
     "wrong": lambda: {"model": oscillator(), "simulator": oscillator(output=1 + 0.1 * D), **SHORT},
     "quick-ode": lambda: {"model": oscillator(), **QUICK},
-    "quick-hierarchy": lambda: {"model": hierarchy(20, 30), "integrate": "z", **QUICK},
+    "quick-hierarchy": lambda: {"model": hierarchy(10, 20), "integrate": "z", **QUICK},
 }
 
 
