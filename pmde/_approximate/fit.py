@@ -16,7 +16,7 @@ from pmde._approximate.density import Density
 from pmde._approximate.integrals import LEVELS, TOLERANCE, Integrals
 from pmde._approximate.marginal import Marginal, Normals
 from pmde._approximate.sampling import Sample, sample
-from pmde._approximate.search import Each, Peak, Point, Target, find_peaks, leading
+from pmde._approximate.search import Each, Peak, Point, Target, find_peaks, leading, more_peaks
 from pmde._approximate.units import Hierarchy
 from pmde._inputs.arrays import INTERPRETED, list_rows
 from pmde._inputs.limits import MOST_RESULTS, MOST_SEARCHED, check_size
@@ -86,20 +86,24 @@ class _Fit:
         check_size("model", len(start), "free numbers", MOST_SEARCHED, remedy)
         self.report("Finding the mode", 0)
         step = np.where(np.isfinite(drawn), drawn - start, self.rng.normal(size=len(start)))
-        peaks = find_peaks(Point.of(target, start), [start + step, start - step], self.each)
-        if len(peaks) > 1 and (share := np.exp(peaks[1].mass - peaks[0].mass)) > 0.01:
-            gaps = (peaks[1].top.x - peaks[0].top.x) / np.linalg.norm(peaks[0].root, axis=1)
-            self.warnings.append(
-                f"Another start found a second mode, with about {share:.0%} of the first one's "
-                f"mass, which differs in {leading(target.names, gaps)}. The draws cover both, but "
-                "there may be more. Rule one out by a prior, or compare chains of pm.sample."
-            )
-        return peaks
+        return find_peaks(Point.of(target, start), [start + step, start - step], self.each)
 
     def sample(self, value: Callable[[np.ndarray], float], peaks: list[Peak]) -> Sample:
         """Weighted draws."""
         report = partial(self.report, "Weighing draws")
         return sample(value, peaks, self.wanted, self.each, self.rng, report)
+
+    def check_modes(self, peaks: list[Peak], found: Sample) -> None:
+        """Warn of a second one, from the search or at the end of a ridge."""
+        first, *others = more_peaks(peaks, found.remote, self.each)
+        if others and (share := np.exp(others[0].mass - first.mass)) > 0.01:
+            gaps = (others[0].top.x - first.top.x) / np.linalg.norm(first.root, axis=1)
+            self.warnings.append(
+                f"Another start found a second mode, with about {share:.0%} of the first one's "
+                f"mass, which differs in {leading(first.top.target.names, gaps)}. The draws cover "
+                "both, but there may be more. Rule one out by a prior, or compare chains of "
+                "pm.sample."
+            )
 
     def resample(self, found: Sample, names: np.ndarray) -> np.ndarray:
         """Draws of equal weight."""
@@ -115,7 +119,7 @@ class _Fit:
     def plain(self, density: Density, start: np.ndarray) -> tuple[np.ndarray, np.ndarray, Sample]:
         """The mode, the draws, and the sample that they are from."""
         peaks = self.search(density, start, density.draw(self.rng))
-        found = self.sample(density.value, peaks)
+        self.check_modes(peaks, found := self.sample(density.value, peaks))
         return peaks[0].top.x, self.resample(found, density.names), found
 
     def by_unit(self, units: Hierarchy, start: np.ndarray) -> tuple[np.ndarray, np.ndarray, Sample]:
@@ -139,6 +143,7 @@ class _Fit:
                 f"log density by {gaps.std():.2g}. Some units' values are far from normal, so the "
                 f"draws may be far off. {_SAMPLE}"
             )
+        self.check_modes(peaks, found)
         self.report("Drawing the units", 0)
         draws, rates = integrals.draw(level, self.resample(found, marginal.names), rng)
         if (stuck := rates < 0.15).any():

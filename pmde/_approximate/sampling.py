@@ -26,6 +26,7 @@ class Sample(NamedTuple):
     weights: Weights
     log_evidence: float
     has_reached: bool  # the posterior's outskirts
+    remote: list[np.ndarray]  # the far ends of the ridges on which surveys found much of it
 
     def suspects(self, names: np.ndarray) -> list[str]:
         """The variables in which the heaviest draws stand out from the rest."""
@@ -52,6 +53,7 @@ def sample(
     posts, surveys, missed, is_normal = list[tuple[Mixture, float]](), 0, 0.0, True
     proposal, stages, own = fit, list[tuple[Mixture, int]](), list[np.ndarray]()
     u, values, sums = np.zeros((0, len(root))), np.zeros(0), np.zeros(0)
+    remote = list[np.ndarray]()
     while True:
         new = proposal.draw(count, rng)
         chunks = np.array_split(top.x + new @ root.T, count // 8)
@@ -85,6 +87,7 @@ def sample(
                 is_enough, lacking = False, FIRST if is_enough else lacking
                 if missed > SLIGHT:
                     own, lacking = [], len(u)
+                    remote.append(top.x + root @ max(found[0].means, key=lambda x: x @ x))
         if is_enough:
             break
         count = 2 ** int(np.log2(np.clip(max(lacking, len(u) / 8), FIRST / 2, len(u))))
@@ -93,4 +96,4 @@ def sample(
     evidence = special.logsumexp(latest) - np.log(len(latest)) + np.linalg.slogdet(root)[1]
     order = rng.permutation(len(u))
     weights = weights._replace(weights=weights.weights[order])
-    return Sample(top.x + u[order] @ root.T, weights, evidence, missed < 0.03)
+    return Sample(top.x + u[order] @ root.T, weights, evidence, missed < 0.03, remote)

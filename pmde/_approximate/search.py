@@ -228,20 +228,15 @@ def _possible(target: Target, x: np.ndarray, home: Point) -> Point:
     return home
 
 
-def find_peaks(start: Point, others: Sequence[np.ndarray], each: Each) -> list[Peak]:
-    """The peak above `start`, and any that climbs from `others` reach; the heaviest first."""
-    first = summit(start, np.eye(len(start.x)), each)
-    peaks, mirrored = [first], 2 * start.x - first.top.x
-
-    def explore(x: np.ndarray) -> Point:
-        return climb(_possible(start.target, x, start), first.root, [first])[0]
-
-    for end in sorted(each(explore, [*others, mirrored]), key=lambda end: -end.value):
+def _with_peaks(known: Sequence[Peak], ends: Sequence[Point], each: Each) -> list[Peak]:
+    """With those near the `ends` of further climbs; the heaviest first."""
+    peaks = list(known)
+    for end in sorted(ends, key=lambda end: -end.value):
         height = max(peak.top.value for peak in peaks)
         if end.value < height - DEPTH or any(peak.holds(end.x) for peak in peaks):
             continue
         try:
-            found = summit(end, first.root, each)
+            found = summit(end, known[0].root, each)
         except ValueError:
             if end.value > height:
                 raise
@@ -250,3 +245,20 @@ def find_peaks(start: Point, others: Sequence[np.ndarray], each: Each) -> list[P
             peaks.append(found)
     peaks.sort(key=lambda peak: -peak.mass)
     return [peak for peak in peaks if peak.mass > peaks[0].mass - 10]
+
+
+def find_peaks(start: Point, others: Sequence[np.ndarray], each: Each) -> list[Peak]:
+    """The peak above `start`, and any that climbs from `others` reach; the heaviest first."""
+    first = summit(start, np.eye(len(start.x)), each)
+
+    def explore(x: np.ndarray) -> Point:
+        return climb(_possible(start.target, x, start), first.root, [first])[0]
+
+    return _with_peaks([first], each(explore, [*others, 2 * start.x - first.top.x]), each)
+
+
+def more_peaks(peaks: Sequence[Peak], starts: Sequence[np.ndarray], each: Each) -> list[Peak]:
+    """With any that climbs from `starts` reach."""
+    top, root, _ = peaks[0]
+    ends = each(lambda x: climb(Point.of(top.target, x), root, peaks)[0], starts)
+    return _with_peaks(peaks, ends, each)

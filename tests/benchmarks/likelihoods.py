@@ -9,6 +9,7 @@ import numpy as np
 import nutpie
 import pandas as pd
 import pymc as pm
+from threadpoolctl import threadpool_limits
 from timing import table
 
 from pmde import Field, Graph, StateSpace, gradient
@@ -57,7 +58,8 @@ def measure():
         for route in ("`likelihood`", rival):
             model, names = build(route)
             ready, start = nutpie.compile_pymc_model(model), time.perf_counter()
-            idata = nutpie.sample(ready, chains=2, cores=2, seed=0, progress_bar=False)
+            with threadpool_limits(1):  # as pm.sample has it
+                idata = nutpie.sample(ready, chains=2, cores=2, seed=0, progress_bar=False)
             seconds = time.perf_counter() - start
             ess = az.summary(idata, var_names=names, round_to="none")["ess_bulk"].min()
             rows.append([name, route, f"{seconds:.1f}", f"{ess:.0f}", f"{ess / seconds:.1f}"])

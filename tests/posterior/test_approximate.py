@@ -139,6 +139,17 @@ def test_a_ridge_that_bends_out_of_a_normal_core_is_not_missed():
         assert idata.posterior.a.std() == pytest.approx((0.9 + 0.1 * 29 - 0.5**2) ** 0.5, rel=0.15)
 
 
+def test_a_second_mode_at_the_end_of_a_ridge_is_named():
+    with pm.Model() as model:
+        a = pm.NormalMixture("a", w=[0.9, 0.1], mu=[0, 5], sigma=1)
+        pm.Normal("b", 0.3 * (pm.math.log1pexp(3 * (a - 2)) / 3) ** 2, shape=4)
+    fitter = Approximator(model, 4000, None)
+    for seed in range(5):
+        idata, (warning,) = fitter(np.random.default_rng(seed))
+        assert "second mode, with about 11%" in warning
+        assert (idata.posterior.a > 2.5).mean() == pytest.approx(0.105, abs=0.025)
+
+
 def test_a_second_mode_is_named_and_drawn():
     with pm.Model(), pytest.warns(UserWarning, match=r"second mode.*\['root'\]"):
         pm.Normal("other")
