@@ -76,15 +76,17 @@ def sample(
         is_first = not surveys and len(stages) > 1 and weights.ess > SURVEYED_FROM
         is_due = is_enough and (missed > TRIFLING or not is_normal) and surveys < MOST_SURVEYS
         if not is_enough:
-            proposal = _with_posts(fit := adapt(fit, u, ratios), posts)
+            fit = adapt(fit, u, ratios)
+            proposal = _with_posts(fit, posts)
         if is_first or is_due:
             level = special.logsumexp(ratios) + top.value - value(top.x)
             found = Survey(peaks[0], proposal, u, weights.weights, level).outposts(each)
             surveys, missed = surveys + 1, found[1] if found else 0.0
             if found and missed > TRIFLING:
+                if is_enough:
+                    fit, is_enough, lacking = adapt(fit, u, ratios), False, FIRST
                 posts.append((found[0], 0.3 if missed > SLIGHT else 0.15))
-                proposal = _with_posts(fit := adapt(fit, u, ratios) if is_enough else fit, posts)
-                is_enough, lacking = False, FIRST if is_enough else lacking
+                proposal = _with_posts(fit, posts)
                 if missed > SLIGHT:
                     own, lacking = [], len(u)
                     remote.append(top.x + root @ max(found[0].means, key=lambda x: x @ x))

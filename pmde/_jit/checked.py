@@ -70,9 +70,8 @@ def _namespace(names: dict[str, object]) -> dict[str, object]:
 def interpreted(function: Callable[..., object]) -> Callable[..., object]:
     """`function`, compiled or not, with all that it calls as checked Python."""
     source = cast(FunctionType, getattr(function, "py_func", function))
-    python = FunctionType(
-        source.__code__, _namespace(source.__globals__), None, None, source.__closure__
-    )
+    namespace = _namespace(source.__globals__)
+    python = FunctionType(source.__code__, namespace, None, source.__defaults__, source.__closure__)
     arguments = [declared(x.name, x.annotation) for x in signature(source).parameters.values()]
 
     def call(*values: object) -> object:

@@ -78,11 +78,12 @@ def find_mode(y: Variable, terms: Graph, solve: Graph) -> tuple[Variable, Variab
     ]
     inner = [x.type() for x in outer]
     outputs = graph_replace(outputs, dict(zip(outer, inner, strict=True)))
-    kept = [x for x in ancestors(outputs) if x.owner and isinstance(x.owner.op, FactorOf)][:1]
-    factor = pt.dvector()
-    results = graph_replace(outputs[1:], dict.fromkeys(kept, factor)) if kept else outputs[1:]
-    graphs = [(terms[0], outputs[:1]), ([*solve[0], factor], results)]
-    status, mode = Newton(graphs + [(solve[0][2:], kept)] * bool(kept), inner)(y, *outer)
+    results, factor, factorise = outputs[1:], pt.dvector(), list[Graph]()
+    factors = (x for x in ancestors(results) if x.owner and isinstance(x.owner.op, FactorOf))
+    if (kept := next(factors, None)) is not None:
+        results, factorise = graph_replace(results, {kept: factor}), [(solve[0][2:], [kept])]
+    graphs = [(terms[0], outputs[:1]), ([*solve[0], factor], results), *factorise]
+    status, mode = Newton(graphs, inner)(y, *outer)
     return status[0], mode
 
 

@@ -161,15 +161,14 @@ def _left(now: Annotated[Floats, "3, rows"], alpha: Annotated[Floats, "rows"]) -
     return total
 
 
-def searcher(terms: Step, solve: Step, *factorise: Step) -> Step:
-    """Return the search, as Python that Numba can compile if it can call the two functions.
+def searcher(terms: Step, solve: Step, factorise: Step | None = None) -> Step:
+    """Return the search, as Python that Numba can compile if it can call these functions.
 
     ``terms(f, *arguments)`` gives a new table for the outputs f. ``solve(c, g, w, factor,
     *arguments)`` gives the log integral of the prior times the sites, −inf if there is none, and
     their mean. The factor is from ``factorise(w, *arguments)``, or is empty if there is none. All
     return tuples. The search takes the readings, with 0 for a missing one, and then `arguments`.
     """
-    keeps, factor_of = bool(factorise), (*factorise, solve)[0]  # Numba drops the unused branch
 
     def search(y: np.ndarray, *arguments: object) -> tuple[np.ndarray, np.ndarray]:
         # Start near each reading's own best output, by way of the better of 0 and the reading.
@@ -185,11 +184,11 @@ def searcher(terms: Step, solve: Step, *factorise: Step) -> Step:
         w, factor = f, np.zeros(0)
         for _ in range(MOST_STEPS):
             g, precisions = _sites(now, stiffness, nudge)
-            is_reused = keeps and not stiffness and _has_held(now, w)
+            is_reused = factorise is not None and not stiffness and _has_held(now, w)
             if not is_reused:
                 w = precisions
-                if keeps:
-                    factor = factor_of(w, *arguments)[0]
+                if factorise is not None:
+                    factor = factorise(w, *arguments)[0]
             total, mean = solve(f, g, w, factor, *arguments)
             if not np.isfinite(total.item()):
                 if stiffness:
