@@ -15,6 +15,7 @@ from pmde._jit.small import (
     view,
 )
 from pmde._jit.small import window as at
+from pmde._solvers.kalman.evidence import times
 from pmde._solvers.kalman.interrupts import is_interrupted
 from pmde._solvers.kalman.record import (
     Record,
@@ -32,6 +33,7 @@ from pmde._solvers.kalman.system import (
     IMPRECISE,
     INTERRUPTED,
     OK,
+    OVERFLOW,
     STEP,
     Coefficients,
     Data,
@@ -138,8 +140,11 @@ def covariance_filter(
     unit: int,
     data: Data,
     record: Record,
-) -> int:
+) -> tuple[int, float]:
     """Filter one unit into `record`, or report IMPRECISE if it needs the square-root filter.
+
+    It also returns the log density, which holds if there are no flat directions: the loop waits on
+    P, so those sums cost nothing here.
 
     `stepper` must hold the coefficients of the unit's first row. Once the covariance stops
     changing, rows with the same step, errors and missing entries only move the mean. A quiet
@@ -150,7 +155,6 @@ def covariance_filter(
     step = local(shape, work, Filter.step, n, 2 * (n + k))
     mean = local(shape, work, Filter.mean, n, c)
     P = local(shape, work, Filter.P, n, n)
-    before = local(shape, work, Filter.before, n, n)
     gains = local(shape, work, Filter.gains, p, n + 1)
     v = local(shape, work, Filter.v, 1, c)
     outputs = local(shape, work, Filter.outputs, p, n + k + 1)
@@ -165,26 +169,27 @@ def covariance_filter(
 
     first, slot, current, steady = layout.bounds[unit], 0, np.nan, False
     i, end = first, layout.bounds[unit + 1]
+    logs, product, squares, count = 0.0, 1.0, 0.0, 0
     while i < end:
         if is_interrupted(shape, i):
-            return INTERRUPTED
+            return INTERRUPTED, 0.0
         row, entry = natural(layout.order[natural(i)]), natural(i - first + 1)
         h = -1.0 if i == first else layout.steps[i]
         if shape.varying and i > first:
             load_for(shape, system, stepper, row, h)
             assign(outputs, at(stepper.theta, n, 0, p, n + k + 1))
-        if shape.varying or h != current:
+        repeats = h == current and not shape.varying
+        if not repeats:
             current, steady = h, False
             status = look_up(shape, stepper, table, layout.leads, unit, h, step, work)
             if status != OK:
-                return status
+                return status, 0.0
         for o in range(p):
             error = -1.0 if np.isnan(y[row, o]) else sigma[row if len(sigma) > 1 else 0, o] ** 2
             steady &= error == errors[0, o]
             errors[0, o] = error
 
         if not steady:
-            assign(before, P)
             sound = shape.quiet > 0 or propagate(shape, stepper, step, P, peak, work)
             clear(gains)
             for o in range(p):
@@ -195,9 +200,9 @@ def covariance_filter(
                     gain = at(gains, o, 0, 1, n + 1)
                     sound &= observe(shape, outputs, o, errors[0, o], P, gain, peak, work)
             if not sound:
-                return IMPRECISE
+                return IMPRECISE, 0.0
             mirror(shape, P)
-            steady = is_steady(shape, P, before)
+            steady = repeats and is_steady(shape, P, view(record.covariances, slot, n, n))
             slot += 1
             assign(view(record.covariances, slot, n, n), P)
             assign(view(record.moves, slot, n, n), step)
@@ -210,11 +215,16 @@ def covariance_filter(
             else:
                 residual(shape, outputs, o, layout.inputs, row, y[row, o], mean, v)
                 add_product(mean, 1.0, at(gains, o, 0, 1, n).T, v)
+                logs, product = times(logs, product, gains[o, n])
+                squares, count = squares + gains[o, n] * v[0, 0] ** 2, count + 1
             assign(at(view(record.residuals, entry, p, c), o, 0, 1, c), v)
         assign(view(record.means, entry, n, c), mean)
         record.slots[entry] = slot
         if steady and errors[0, 0] >= 0 and is_plain(shape, sigma):
-            known = step, outputs, gains
-            i += steady_filter(shape, layout, y, record, (i, entry, end), known, mean)
+            known, each = (step, outputs, gains), np.log(gains[0, n])
+            more, stretch = steady_filter(shape, layout, y, record, (i, entry, end), known, mean)
+            logs, squares = logs + more * each, squares + gains[0, n] * stretch
+            i, count = i + more, count + more
         i += 1
-    return OK
+    density = 0.5 * (logs + np.log(product) - squares - count * np.log(2 * np.pi))
+    return OK if shape.d > 0 or np.isfinite(density) else OVERFLOW, density

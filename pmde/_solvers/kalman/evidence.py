@@ -16,6 +16,13 @@ UNSEEN = 1e-22
 
 
 @inline
+def times(logs: float, product: float, weight: float) -> tuple[float, float]:
+    """exp(logs)·product·weight in the same two parts. It seldom takes a logarithm."""
+    grown = product * weight
+    return (logs, grown) if 1e-290 < grown < 1e290 else (logs + np.log(product), weight)
+
+
+@inline
 def absorb(shape: Shape, v: np.ndarray, weight: float, U: np.ndarray, total: np.ndarray) -> float:
     """Rotate a residual into the least-squares problem for β, without square roots.
 
@@ -118,8 +125,7 @@ def evidence(
     clear(U)
     clear(total)
     squares, logs, product, count = 0.0, 0.0, 1.0, 0
-    entry = 1
-    while entry <= rows:
+    for entry in range(1, rows + 1):
         gains = view(record.gains, record.slots[natural(entry)], p, n + 1)
         residuals = view(record.residuals, entry, p, c)
         for o in range(p):
@@ -128,23 +134,11 @@ def evidence(
                 v[0, column] = residuals[o, column]
             if weight != 0:
                 count += 1
-                if 1e-100 < product < 1e100 and 1e-200 < weight < 1e200:
-                    product *= weight
-                else:
-                    logs, product = logs + np.log(product), weight
+                logs, product = times(logs, product, weight)
                 weight = absorb(shape, v, weight, U, total)
                 squares += weight * v[0, 0] ** 2
             if len(ahead):
                 ahead[entry - 1, o], ahead[entry - 1, p + o] = v[0, 0], weight
-        entry += 1
-        if p == 1 and c == 1 and not len(ahead) and gains[0, n] != 0:
-            # The rest of a steady stretch has one weight.
-            first, slot, stretch = entry, record.slots[natural(entry - 1)], 0.0
-            while entry <= rows and record.slots[natural(entry)] == slot:
-                stretch, entry = stretch + record.residuals[entry, 0] ** 2, entry + 1
-            if entry > first:
-                count, squares = count + entry - first, squares + gains[0, n] * stretch
-                logs += (entry - first) * np.log(gains[0, n])
     logs += np.log(product)
     if not np.isfinite(logs + squares):
         return OVERFLOW, -np.inf

@@ -127,16 +127,17 @@ def likelihood(
         first, end = bounds[unit], bounds[unit + 1]
         if first == end:
             continue
-        own, part = set_of(shape, system, layout, unit), 0.0
+        own = set_of(shape, system, layout, unit)
         if first == 0 or not shared:
             load(shape, system, stepper, own)
             tabulate(shape, stepper, table, stepper.steps if shared else survey(layout, first, end))
-        found = covariance_filter(shape, system, stepper, table, layout, unit, data, record)
+        found, part = covariance_filter(shape, system, stepper, table, layout, unit, data, record)
         backward = wanted[0] != VALUE and out.status[0] == OK
         if found == IMPRECISE:
             found, part = _by_roots(shape, system, stepper, layout, unit, data, record, out)
         elif found == OK:
-            found, part = evidence(shape, system, stepper, layout, unit, y, record, nothing)
+            if shape.d > 0:
+                found, part = evidence(shape, system, stepper, layout, unit, y, record, nothing)
             if found == OK and backward:
                 adjoint(shape, system, stepper, table, layout, unit, sigma, record, out)
         if not tally(out, unit, found, part):

@@ -27,6 +27,8 @@ class Filter(Workspace):
     v = auto()
     CA = auto()
     closed_loop = auto()
+    twice = auto()
+    pending = auto()
     # The filter on square roots
     X = auto()
     noise = auto()
@@ -55,6 +57,8 @@ class Filter(Workspace):
     goutputs = auto()
     gshared = auto()
     gP = auto()
+    by_mean = auto()
+    by_r = auto()
     both = auto()
     later = auto()
     scales = auto()
