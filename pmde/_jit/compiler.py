@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import Self
+from unittest.mock import patch
 
 from llvmlite.binding import ModuleRef, ValueRef
 from llvmlite.ir import Module
@@ -20,7 +21,9 @@ from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.environment import Environment
 from numba.core.lowering import Lower
+from numba.core.postproc import PostProcessor, VariableLifetime
 from numba.core.targetconfig import ConfigStack
+from numba.core.transforms import canonicalize_cfg
 from numba.core.typed_passes import NativeLowering, NopythonRewrites
 from numba.core.types import BaseFunction, Type
 from numba.core.typing import Context, Signature
@@ -102,7 +105,8 @@ class _Whole(_Library):
                 apart = any(b"noinline" in attribute for attribute in function.attributes)
                 function.linkage = "internal" if apart else "linkonce_odr"
         # Numba leaves off the vectoriser for straight-line code, which small matrices unroll into.
-        passes, builder = self._codegen._module_pass_manager(slp_vectorize=True)
+        level = 3 if self.fixed else 2
+        passes, builder = self._codegen._module_pass_manager(opt=level, slp_vectorize=True)
         passes.run(self._final_module, builder)
 
 
@@ -153,6 +157,17 @@ def _remembering_calls() -> Iterator[None]:
         BaseFunction.get_call_type = resolve  # type: ignore[method-assign]
 
 
+def _tidy(
+    processor: PostProcessor, emit_dels: bool = False, extend_lifetimes: bool = False
+) -> None:
+    """`PostProcessor.run`, which follows most passes, less the analysis that generators need."""
+    code = processor.func_ir
+    code.blocks = canonicalize_cfg(code.blocks)
+    code.variable_lifetime, code.generator_info = VariableLifetime(code.blocks), None
+    if emit_dels:
+        processor._insert_var_dels(extend_lifetimes)
+
+
 class _Into(Compiler):
     def new_library(self, codegen: Codegen, name: str) -> _Library:
         raise NotImplementedError
@@ -182,7 +197,7 @@ class EntryCompiler(_Into):
         return library
 
     def compile_extra(self, function: Callable[..., object]) -> CompileResult:
-        with _remembering_calls():
+        with _remembering_calls(), patch.object(PostProcessor, "run", _tidy):
             return super().compile_extra(function)
 
 
