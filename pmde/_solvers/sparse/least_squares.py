@@ -84,8 +84,9 @@ def _solve_sparse(
         return logdet, np.inf
     for k in range(len(B)):
         for row in range(len(plan.starts) - 1):
-            for a in range(plan.starts[row], plan.starts[row + 1]):
-                X[k, plan.columns[a]] += weights[row] * s[a] * B[k, row]
+            load = weights[row] * B[k, row]
+            for a in range(np.uint64(plan.starts[row]), np.uint64(plan.starts[row + 1])):
+                X[k, np.uint64(plan.columns[a])] += s[a] * load
     for turn in range(3):
         supernodal.substitute(plan, given if len(given) else L, X if turn < 2 else noise, turn == 0)
     if not len(t):
@@ -221,7 +222,7 @@ def least_squares(size: Size, plan: Plan, problem: Problem) -> Solution:
                 for a in range(starts[row], starts[row + 1]):
                     TZ[a] -= along * dense[j, columns[a]]
 
-    x, e, draws = np.empty((c, n)), B.copy(), np.empty(noise.shape)
+    x, e, draws = np.empty((c, n)), np.empty(B.shape), np.empty(noise.shape)
     for j in range(len(noise)):
         for i in range(n):
             draws[j, i] = noise[j, position[i]]
@@ -230,9 +231,11 @@ def least_squares(size: Size, plan: Plan, problem: Problem) -> Solution:
             x[j, i] = X[j, position[i]]
             squares -= 2 * loads[0, i] * x[0, i] if j == 0 and len(loads) else 0.0
         for row in range(len(starts) - 1):
-            for a in range(starts[row], starts[row + 1]):
-                e[j, row] -= s[a] * X[j, columns[a]]
-            squares += W[row] * e[j, row] ** 2 if j == 0 else 0.0
+            left = B[j, row]
+            for a in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                left -= s[a] * X[j, np.uint64(columns[a])]
+            e[j, row] = left
+            squares += W[row] * left**2 if j == 0 else 0.0
     report = np.array([logdet, squares, growth * 2.0**-53])
     # With an error of 1 or more, the problem is singular as far as doubles can tell.
     if not (np.isfinite(logdet + squares) and report[LOSS] < 1):

@@ -77,6 +77,35 @@ def substitute(
 
 
 @inner
+def substitute_four(
+    panel: Annotated[Floats, "rest"],
+    rows: Annotated[Ints, "more"],
+    x: Annotated[Floats, "n, 4"],
+    w: int,
+    h: int,
+    forward: bool,
+) -> None:
+    """The same for four vectors, which on short columns take no longer than one."""
+    for turn in range(w):
+        j = turn if forward else w - 1 - turn
+        own, k, scale = np.uint64(j * h), np.uint64(rows[j]), 1 / panel[np.uint64(j * h + j)]
+        a, b, c, d = x[k, 0], x[k, 1], x[k, 2], x[k, 3]
+        if forward:
+            a, b, c, d = a * scale, b * scale, c * scale, d * scale
+            x[k, 0], x[k, 1], x[k, 2], x[k, 3] = a, b, c, d
+            for i in range(np.uint64(j + 1), np.uint64(h)):
+                z, r = panel[own + i], np.uint64(rows[i])
+                x[r, 0], x[r, 1], x[r, 2], x[r, 3] = (
+                    x[r, 0] - z * a, x[r, 1] - z * b, x[r, 2] - z * c, x[r, 3] - z * d
+                )  # fmt: skip
+            continue
+        for i in range(h - 1, j, -1):  # the rows that were solved last come last
+            z, r = panel[own + np.uint64(i)], np.uint64(rows[np.uint64(i)])
+            a, b, c, d = a - z * x[r, 0], b - z * x[r, 1], c - z * x[r, 2], d - z * x[r, 3]
+        x[k, 0], x[k, 1], x[k, 2], x[k, 3] = a * scale, b * scale, c * scale, d * scale
+
+
+@inner
 def invert(
     panel: Annotated[Floats, "rest"],
     square: Annotated[Floats, "more"],

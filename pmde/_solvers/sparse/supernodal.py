@@ -111,9 +111,13 @@ def substitute(
 ) -> None:
     """Overwrite each row of X with L⁻¹, or else L⁻ᵀ, times it."""
     table, c, tallest = plan.table, len(X), 0
-    for node in range(len(table) - 1):
+    for node in range(len(table) - 1 if c else 0):
         tallest = max(tallest, sizes(table, node)[1])
     work = np.empty(tallest * c)  # c × h, column-major
+    together = np.zeros((X.shape[1] * (1 < c <= 4 and len(L) < 16 * X.size), 4))
+    for i in range(len(together)):
+        for k in range(c):
+            together[i, k] = X[k, i]
     for turn in range(len(table) - 1 if c else 0):
         node = turn if forward else len(table) - 2 - turn
         w, h, r = sizes(table, node)
@@ -121,6 +125,9 @@ def substitute(
             X[:] = np.nan
             return
         panel, rows = L[table[node, PANEL] :], plan.rows[table[node, ROWS] :]
+        if len(together):
+            narrow.substitute_four(panel, rows, together, w, h, forward)
+            continue
         if c <= 4:
             for k in range(c):
                 narrow.substitute(panel, rows, X[k], work, w, h, forward)
@@ -137,6 +144,9 @@ def substitute(
         for i in range(h if forward else w):
             for k in range(c):
                 X[k, rows[i]] = work[i * c + k]
+    for k in range(c):
+        for i in range(len(together)):
+            X[k, i] = together[i, k]
 
 
 @allocating
