@@ -7,9 +7,9 @@ import numpy as np
 import pymc as pm
 from cvxopt import cholmod
 from scipy import sparse
-from timing import compiled, seconds_per_call, table
+from timing import moving, seconds_per_call, table
 
-from pmde import Field, Grid, laplacian
+from pmde import Field, Graph, Grid, gradient, laplacian
 
 
 def problem(side):
@@ -27,6 +27,23 @@ def yardstick(grid, cells):
     return partial(cholmod.numeric, P, cholmod.symbolic(P))
 
 
+def forms(side, learned):
+    """A row of the table for `prior`'s two forms, under Poisson counts on a square lattice."""
+    nodes, calls = np.arange(side**2).reshape(side, side), {}
+    ends = (np.append(nodes[k], nodes[:, k]) for k in (slice(1, None), slice(-1)))
+    graph = Graph.from_edges(*ends, nodes=range(side**2))
+    for default in (True, False):
+        with pm.Model() as model:
+            operator = pm.LogNormal("kappa") ** 2 - laplacian if learned else gradient
+            field = Field(operator, graph, pm.HalfNormal("sd"), null="zero")
+            f = field.prior("f", reparameterize=default) + pm.Normal("level")
+            pm.Poisson("y", pm.math.exp(f), observed=nodes.ravel() % 3)
+        calls[default] = moving(model, 0.03)
+    ours, centred = (x * 1e3 for x in seconds_per_call(calls, rounds=10).values())
+    name = "`kappa**2 - laplacian`" if learned else "`gradient`"
+    return [name, f"{side**2:,}", f"{ours:.3g}", f"{centred:.3g}", f"{ours / centred:.1f}×"]
+
+
 def measure():
     rows = []
     for side, errors in [(128, "Gaussian"), (256, "Gaussian"), (128, "Poisson")]:
@@ -39,7 +56,10 @@ def measure():
             else:
                 y = np.random.default_rng(1).poisson(np.exp(f))
                 field.observe("y", points, y, likelihood=lambda f: pm.Poisson.dist(pm.math.exp(f)))
-        calls = {"pmde": compiled(model), "CHOLMOD": yardstick(grid, cells)}
+        calls = {"pmde": moving(model, 0.03), "CHOLMOD": yardstick(grid, cells)}
         ours, theirs = (x * 1e3 for x in seconds_per_call(calls, rounds=10).values())
         rows.append([f"{side}²", errors, f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1f}×"])
-    return table(["Grid", "Readings", "pmde, ms", "CHOLMOD, ms", "Ratio"], rows)
+    first = table(["Grid", "Readings", "pmde, ms", "CHOLMOD, ms", "Ratio"], rows)
+    header = ["`prior` on a graph", "Nodes", "Default, ms", "Centred, ms", "Ratio"]
+    rows = [forms(side, learned) for learned in (False, True) for side in (64, 256)]
+    return f"{first}\n{table(header, rows)}"

@@ -1,7 +1,6 @@
 """Effective samples a second, with the process integrated out and with it sampled."""
 
 import os
-import time
 from pathlib import Path
 
 import arviz as az
@@ -9,8 +8,7 @@ import numpy as np
 import nutpie
 import pandas as pd
 import pymc as pm
-from threadpoolctl import threadpool_limits
-from timing import table
+from timing import sampled, table
 
 from pmde import Field, Graph, StateSpace, gradient
 
@@ -55,12 +53,14 @@ def new_york(route):
 def measure():
     rows = []
     for name, build, rival in [("Polio", polio, "`prior`"), ("New York", new_york, "`pm.ICAR`")]:
-        for route in ("`likelihood`", rival):
-            model, names = build(route)
-            ready, start = nutpie.compile_pymc_model(model), time.perf_counter()
-            with threadpool_limits(1):  # as pm.sample has it
-                idata = nutpie.sample(ready, chains=2, cores=2, seed=0, progress_bar=False)
-            seconds = time.perf_counter() - start
-            ess = az.summary(idata, var_names=names, round_to="none")["ess_bulk"].min()
-            rows.append([name, route, f"{seconds:.1f}", f"{ess:.0f}", f"{ess / seconds:.1f}"])
+        models = {route: build(route) for route in ("`likelihood`", rival)}
+        ready = {route: nutpie.compile_pymc_model(model) for route, (model, _) in models.items()}
+        runs = {route: [] for route in models}
+        for seed in range(5):
+            for route, (_, names) in models.items():
+                idata, seconds = sampled(ready[route], seed=seed)
+                ess = az.summary(idata, var_names=names, round_to="none")["ess_bulk"].min()
+                runs[route].append([seconds, ess, ess / seconds])
+        for route, (seconds, ess, rate) in ((k, np.median(x, axis=0)) for k, x in runs.items()):
+            rows.append([name, route, f"{seconds:.1f}", f"{ess:.0f}", f"{rate:.0f}"])
     return table(["Data", "Route", "Seconds", "Least ESS", "ESS a second"], rows)

@@ -1,4 +1,4 @@
-"""The README's model from start to summary, with the library that the argument names."""
+"""The README's model from start to summary if the argument is pmde, and else a regression."""
 
 import sys
 
@@ -11,17 +11,15 @@ t = np.sort(rng.uniform(0, 12, 50))
 y = 0.2 * np.sin(5 * t + np.sin(t)) + 0.02 * rng.normal(size=50)
 
 with pm.Model():
-    damping, stiffness = pm.LogNormal("damping", 0, 1), pm.LogNormal("stiffness", 3, 1)
-    push, sigma = pm.HalfNormal("push", 2), pm.HalfNormal("sigma", 0.1)
+    sigma = pm.HalfNormal("sigma", 0.1)
     if sys.argv[1] == "pmde":
         from pmde import ODE, D
 
-        ODE(D**2 + damping * D + stiffness, push).observe("angle", t, y, sigma)
+        damping, stiffness = pm.LogNormal("damping", 0, 1), pm.LogNormal("stiffness", 3, 1)
+        pendulum = ODE(D**2 + damping * D + stiffness, pm.HalfNormal("push", 2))
+        pendulum.observe("angle", t, y, sigma)
     else:
-        from celerite2.pymc import GaussianProcess, terms
-
-        sd, w = push / (2 * damping * stiffness) ** 0.5, stiffness**0.5
-        term = terms.SHOTerm(sigma=sd, w0=w, Q=w / damping)
-        GaussianProcess(term, t=t, yerr=sigma).marginal("angle", observed=y)
+        a, b, c = map(pm.Normal, "abc")
+        pm.Normal("angle", a + b * np.sin(5 * t) + c * np.cos(5 * t), sigma, observed=y)
     idata = pm.sample(random_seed=0, progressbar=False)
 print(az.summary(idata))

@@ -9,8 +9,7 @@ import numpy as np
 import nutpie
 import quick_models as models
 from geometry import tmb
-from threadpoolctl import threadpool_limits
-from timing import table
+from timing import sampled, table
 from workflow import alone, memory
 
 import pmde
@@ -44,9 +43,7 @@ def compare(name, build, draws):
     model, integrate = build()
     Approximator(model, 1, integrate)._density.reset(np.random.default_rng(0))  # fills the caches
     (idata, seconds, warned), ready = quick(model, integrate), nutpie.compile_pymc_model(model)
-    options = {"draws": draws, "chains": 2, "cores": 2, "seed": 0, "progress_bar": False}
-    with threadpool_limits(1):  # as pm.sample has it
-        chains, sampling = timed(partial(nutpie.sample, ready, **options))
+    chains, sampling = sampled(ready, draws=draws, seed=0)
     names = [x.name for x in model.free_RVs]
     ours, theirs = (az.summary(x, names, round_to="none") for x in (idata, chains))
     gaps = abs(ours["mean"] - theirs["mean"]) / theirs.sd, abs(ours.sd / theirs.sd - 1)

@@ -20,6 +20,23 @@ def compiled(model):
     return partial(function, point)
 
 
+def moving(model, sd):
+    """Like `compiled`, but each call is at a new normal draw around that point."""
+    call, rng = compiled(model), np.random.default_rng(0)
+    (point,) = call.args
+    return lambda: call.func(point + sd * rng.normal(size=len(point)))
+
+
+def sampled(ready, **options):
+    """Two chains of a model that nutpie has compiled, as `pm.sample` runs them, and the seconds."""
+    import nutpie  # which the rivals' own environment lacks
+
+    with threadpool_limits(1):
+        start = time.perf_counter()
+        idata = nutpie.sample(ready, chains=2, cores=2, progress_bar=False, **options)
+        return idata, time.perf_counter() - start
+
+
 def seconds_per_call(calls, rounds=40):
     """The median time of each named call. They take turns, so drift affects all alike."""
     times = {name: [] for name in calls}

@@ -25,6 +25,7 @@ def start_up(library):
     script, seconds = Path(__file__).with_name("pendulum.py"), []
     with tempfile.TemporaryDirectory() as cache:
         paths = {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+        paths["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package has its bytecode
         for _ in range(2):
             start, command = time.perf_counter(), [sys.executable, script, library]
             subprocess.run(command, env=os.environ | paths, check=True, capture_output=True)
@@ -76,12 +77,12 @@ def measure():
 
     def add(work, ours, yardstick, theirs, unit):
         rows.append(
-            [work, f"{ours:.3g} {unit}", f"{yardstick}{theirs:.3g} {unit}", f"{ours / theirs:.1f}×"]
+            [work, f"{ours:.3g} {unit}", f"{yardstick}{theirs:.3g} {unit}", f"{ours / theirs:.2f}×"]
         )
 
-    turns = [[start_up("pmde"), start_up("celerite2")] for _ in range(5)]
+    turns = [[start_up("pmde"), start_up("regression")] for _ in range(5)]
     for caches, (ours, theirs) in zip(["empty", "warm"], np.median(turns, axis=0).T, strict=True):
-        add(f"The pendulum, start to summary, {caches} caches", ours, "celerite2: ", theirs, "s")
+        add(f"The pendulum, start to summary, {caches} caches", ours, "Regression: ", theirs, "s")
     ours, theirs = paths()
     add("4,000 paths at 1,000 times", ours, "8 million normals: ", theirs, "s")
     for name, small, large in [
