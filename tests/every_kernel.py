@@ -29,6 +29,7 @@ from scipy import linalg, sparse, stats
 
 from pmde import ODE, PDE, SDE, D, Doses, Field, Grid, StateSpace, Varying, kernels, laplacian
 from pmde._model.time import many_paths
+from pmde._observations import laplace
 from pmde._ops.kalman import Likelihood
 from pmde._ops.sparse import hartley, least_squares
 from pmde._solvers.kalman.likelihood import likelihood as kalman_likelihood
@@ -251,6 +252,11 @@ def likelihood():
     assert_density(build, expected, {"a": 1.3})
 
 
+def last_mode():
+    with patch.object(laplace, "FEWEST", 0):
+        likelihood()
+
+
 def likelihood_paths():
     process = ODE(D + 1.3, 1)
     fit = process.condition(T[:2], [1, -1], likelihood=lambda f: pm.Normal.dist(f, 0.3))
@@ -390,6 +396,7 @@ CASES = [
     many_draws,
     latent_paths,
     likelihood,
+    last_mode,
     likelihood_paths,
     field_likelihood,
     times_as_data,

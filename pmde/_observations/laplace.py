@@ -23,6 +23,7 @@ from pmde._ops.arrays import Normals, Tensor, scatter
 from pmde._ops.newton import find_mode
 from pmde._ops.stop_gradient import stop_gradient
 from pmde._ops.value_only import for_gradient
+from pmde._solvers.newton.memory import FEWEST
 from pmde._solvers.newton.search import FOUND, IMPOSSIBLE, LOST, MOST_STEPS, SINGULAR
 
 COMPILED_FROM = 200_000  # the work, in draws × (1,000 + entries), that repays compiling
@@ -49,7 +50,7 @@ class Laplace(Observations):
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_functions": {}}
 
-    def _approximate(self, parameters: Parameters, y: Tensor) -> Approximation:
+    def _approximate(self, parameters: Parameters, y: Tensor, remembers: bool) -> Approximation:
         """The graph. Its density is −inf unless a mode is found."""
         (offset, *own), others = self.split(list(map(pt.as_tensor, parameters)))
         y = pt.as_tensor(y)
@@ -69,6 +70,7 @@ class Laplace(Observations):
             pt.where(missing, 0.0, y),
             ([f], [pt.stack(self.family.terms(f, y, own)[:3])]),
             ([c, g, w], [total, mean + offset]),
+            remembers,
         )
         c = stop_gradient(mode - offset)
         value, g, w, third = self.family.terms(c + offset, y, own)
@@ -92,7 +94,9 @@ class Laplace(Observations):
         return parts + scatter(value, self.model.codes.repeat(self.model.p), len(units))
 
     def condition(self, parameters: Parameters, y: Tensor) -> Case:
-        found, (own, others) = self._approximate(parameters, y), self.split(parameters)
+        # Whether the likelihood is log-concave is probed once, so it must have no parameters.
+        remembers = self.y.size >= FEWEST and not self.family.parameters
+        found, (own, others) = self._approximate(parameters, y, remembers), self.split(parameters)
         readings = found.readings._replace(w=pt.where(found.status, np.nan, found.w))
         return Case(self.solver.factorise(others, readings), own, found)
 
@@ -109,7 +113,7 @@ class Laplace(Observations):
     def _solve(self, numbers: Parameters, draws: Draws) -> Case:
         def build() -> Graph:
             inputs = _stand_ins(self.parameters)
-            return inputs, list(self._approximate(inputs, self.y))
+            return inputs, list(self._approximate(inputs, self.y, False))
 
         (own, others), latest = self.split(numbers), self._latest
         if latest is None or not all(map(np.array_equal, numbers, latest[0])):

@@ -1,9 +1,11 @@
 """The search for a mode as an Op, around its inner graphs."""
 
 from collections.abc import Sequence
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -19,17 +21,20 @@ from pytensor.link.numba.dispatch.basic import (
 
 from pmde._jit.cache import fingerprint
 from pmde._ops.sparse import FactorOf
-from pmde._solvers.newton import search
+from pmde._solvers.newton import memory, search
 
 #: A graph's own inputs, and its outputs.
 Graph = tuple[list[Variable], list[Variable]]
 
 
 class Newton(Op):
-    """Takes the readings and then `arguments`, on which all graphs draw. It has no gradient."""
+    """Takes the readings, a start, and `arguments`, on which all graphs draw. It has no gradient.
 
-    def __init__(self, graphs: list[Graph], arguments: list[Variable]) -> None:
-        self.graphs, self.arguments = graphs, arguments
+    If it `remembers`, it takes no start, but has the last mode for one.
+    """
+
+    def __init__(self, graphs: list[Graph], arguments: list[Variable], remembers: bool) -> None:
+        self.graphs, self.arguments, self.remembers = graphs, arguments, remembers
         self._search: search.Step | None = None
         super().__init__()
 
@@ -59,12 +64,17 @@ class Newton(Op):
         self, node: Apply, inputs: Sequence[np.ndarray], outputs: list[list[np.ndarray]]
     ) -> None:
         if self._search is None:
-            self._search = search.searcher(*self.functions(pytensor.Mode("py", "merge")))
+            functions = self.functions(pytensor.Mode("py", "merge"))
+            self._search = search.searcher(*functions)
+            if self.remembers:
+                self._search = memory.remembering(self._search, functions[0], memory.slot)
         with np.errstate(all="ignore"):
             outputs[0][0], outputs[1][0] = self._search(*inputs)
 
 
-def find_mode(y: Variable, terms: Graph, solve: Graph) -> tuple[Variable, Variable]:
+def find_mode(
+    y: Variable, terms: Graph, solve: Graph, remembers: bool
+) -> tuple[Variable, Variable]:
     """The status and result of `pmde._solvers.newton.search.searcher`, as variables.
 
     Whatever the graphs compute without their own inputs is computed once, outside the search. A
@@ -83,8 +93,15 @@ def find_mode(y: Variable, terms: Graph, solve: Graph) -> tuple[Variable, Variab
     if (kept := next(factors, None)) is not None:
         results, factorise = graph_replace(results, {kept: factor}), [(solve[0][2:], [kept])]
     graphs = [(terms[0], outputs[:1]), ([*solve[0], factor], results), *factorise]
-    status, mode = Newton(graphs, inner)(y, *outer)
+    start = [] if remembers else [pt.as_tensor(np.zeros(0))]
+    status, mode = Newton(graphs, inner, remembers)(y, *start, *outer)
     return status[0], mode
+
+
+def _slot(digest: float, size: int) -> np.ndarray:
+    with numba.objmode(last="float64[::1]"):
+        last = memory.slot(digest, size)
+    return last
 
 
 @register_funcify_and_cache_key(Newton)
@@ -92,5 +109,10 @@ def _compile(op: Newton, node: Apply, **kwargs: object) -> tuple[Dispatcher, str
     parts = [numba_funcify_ensure_cache(f.maker.fgraph) for f in op.functions("NUMBA")]
     functions, keys = zip(*parts, strict=True)
     version = fingerprint(Path(__file__).parent, Path(search.__file__).parent)
-    key = None if None in keys else sha256(f"{version}{keys}".encode()).hexdigest()
-    return numba_njit(search.searcher(*functions), fastmath=False, error_model="numpy"), key
+    key = None if None in keys else sha256(f"{version}{keys}{op.remembers}".encode()).hexdigest()
+    jit = partial(numba_njit, fastmath=False, error_model="numpy")
+    function = jit(search.searcher(*functions))
+    if op.remembers:
+        memory.forget()  # a sampler compiles at every run, so a seed repeats its draws
+        function = jit(memory.remembering(function, functions[0], jit(_slot)))
+    return function, key

@@ -27,7 +27,7 @@ def test_a_factor_that_serves_again_finds_the_same_mode(level, sd):
     counts = []
     for search in searcher(terms, solve), searcher(terms, solve, factorise):
         factors.clear()
-        status, f = search(y)
+        status, f = search(y, np.zeros(0))
         counts.append(len(factors))
         assert status == FOUND
         step = solve(f, *terms(f)[0][1:], np.zeros(0))[1] - f

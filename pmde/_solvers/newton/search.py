@@ -2,7 +2,6 @@
 
 The prior enters only through solves. Beside the outputs f the search carries α = K⁻¹(f − mean),
 which each solve gives for free and which is linear along a step, so a line search costs no solves.
-Nothing is kept between calls: the same arguments give the same mode.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,6 +19,7 @@ VALUE, SLOPE, CURVATURE = range(3)
 Step = Callable[..., Sequence[np.ndarray]]
 
 MOST_STEPS = 200
+MOST_FROM_START = 12  # past these, a start that was given is no help
 # Bounds on twice the gain that a step promises, in nats. Below the first, a step is taken on trust,
 # as rounding would confuse a line search. Below the second it is the last.
 SMALL, LAST = 1e-3, 1e-8
@@ -167,14 +167,18 @@ def searcher(terms: Step, solve: Step, factorise: Step | None = None) -> Step:
     ``terms(f, *arguments)`` gives a new table for the outputs f. ``solve(c, g, w, factor,
     *arguments)`` gives the log integral of the prior times the sites, −inf if there is none, and
     their mean. The factor is from ``factorise(w, *arguments)``, or is empty if there is none. All
-    return tuples. The search takes the readings, with 0 for a missing one, and then `arguments`.
+    return tuples. The search takes the readings, with 0 for a missing one, a start that may be
+    empty, and then `arguments`.
     """
 
-    def search(y: np.ndarray, *arguments: object) -> tuple[np.ndarray, np.ndarray]:
-        # Start near each reading's own best output, by way of the better of 0 and the reading.
-        f, trial, reach = np.zeros(len(y)), y.copy(), np.ones(len(y))
+    def search(
+        y: np.ndarray, start: np.ndarray, *arguments: object
+    ) -> tuple[np.ndarray, np.ndarray]:
+        # Else start near each reading's own best output, by way of the better of 0 and the reading.
+        f = start.copy() if len(start) else np.zeros(len(y))
+        trial, reach = y.copy(), np.ones(len(y))
         now = terms(f, *arguments)[0].copy()
-        for _ in range(40):
+        for _ in range(0 if len(start) else 40):
             if not _climb(f, now, trial, terms(trial, *arguments)[0].copy(), reach):
                 break
         if not _all_finite(now):
@@ -182,7 +186,7 @@ def searcher(terms: Step, solve: Step, factorise: Step | None = None) -> Step:
 
         alpha, started, stiffness, nudge, previous = f, False, 1.0, 0.0, np.inf
         w, factor = f, np.zeros(0)
-        for _ in range(MOST_STEPS):
+        for _ in range(MOST_FROM_START if len(start) else MOST_STEPS):
             g, precisions = _sites(now, stiffness, nudge)
             is_reused = factorise is not None and not stiffness and _has_held(now, w)
             if not is_reused:

@@ -1,0 +1,102 @@
+"""A search that starts from the last mode gives what one that starts afresh gives."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import nutpie
+import pymc as pm
+import pytest
+from oracle import as_point, assert_gradient, value_and_gradient
+
+from pmde import ODE, D, Field, Grid, Regression, laplacian
+from pmde._approximate.density import Density
+from pmde._observations import laplace
+from pmde._solvers.newton import memory, search
+
+T = np.arange(1024.0)
+COUNTS = np.random.default_rng(0).poisson(np.exp(1 + np.sin(T / 5))).astype(float)
+COUNTS[::50] = np.nan
+# Near steps, far jumps, a repeat, and one that is impossible.
+SCALES = [0.5, 0.51, 0.49, 1e-3, 0.5, 0.5, 30, np.nan, 0.52, 1e-5, 4]
+PROCESSES = {
+    "time": lambda sd: (ODE(D + 0.2, sd), T),
+    "field": lambda sd: (Field(0.3 - laplacian, Grid(dict.fromkeys("xy", T[:32])), sd), None),
+    "sum": lambda sd: (Regression("1", 3) + ODE(D + 0.2, sd).at("t"), {"t": T}),
+}
+
+
+def poisson(f):
+    return pm.Poisson.dist(pm.math.exp(f))
+
+
+def model_of(kind="time", likelihood=poisson, prior=pm.Flat):
+    with pm.Model() as model:
+        process, X = PROCESSES[kind](prior("sd"))
+        process.observe("y", X, COUNTS, likelihood=likelihood)
+    return model
+
+
+@pytest.fixture
+def starts(monkeypatch):
+    """Whether each search was given a start."""
+    given, searcher = [], search.searcher
+
+    def watched(*functions):
+        run = searcher(*functions)
+        return lambda y, start, *others: (given.append(len(start) > 0), run(y, start, *others))[1]
+
+    monkeypatch.setattr(search, "searcher", watched)
+    memory.forget()
+    return given
+
+
+@pytest.mark.parametrize("kind", PROCESSES)
+def test_the_order_of_calls_does_not_matter(kind, starts, monkeypatch):
+    function = value_and_gradient(model_of(kind))
+    monkeypatch.setattr(laplace, "FEWEST", np.inf)
+    afresh = value_and_gradient(model_of(kind))
+    expected = np.array([np.hstack(afresh(as_point(sd=sd))) for sd in SCALES])
+    assert not any(starts)
+    for order in slice(None), slice(None, None, -1):
+        found = np.array([np.hstack(function(as_point(sd=sd))) for sd in SCALES[order]])
+        np.testing.assert_allclose(found[:, 0], expected[order, 0], rtol=1e-11)
+        np.testing.assert_allclose(found[:, 1], expected[order, 1], rtol=1e-8, atol=1e-8)
+    assert sum(starts) == 2 * len(SCALES) - 1
+    assert_gradient(function, as_point(sd=0.5))
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        lambda f: pm.StudentT.dist(300, mu=f, sigma=0.01),
+        lambda f: pm.Normal.dist((f + 1) ** 2, 1),
+        lambda f: pm.Poisson.dist(pm.math.exp(f) + 0.5),
+        lambda f: pm.Mixture.dist([0.9, 0.1], [pm.Normal.dist(f), pm.Normal.dist(f + 40)]),
+    ],
+)
+def test_a_likelihood_that_may_have_two_modes_starts_afresh(likelihood, starts):
+    function = value_and_gradient(model_of(likelihood=likelihood))
+    assert np.isfinite([function(as_point(sd=sd))[0] for sd in SCALES[:3]]).all()
+    assert starts == [False] * 3
+
+
+def test_so_does_one_with_a_variable_of_its_own(starts):
+    with pm.Model() as model:
+        sd = pm.Flat("sd")
+        ODE(D + 0.2, 1).observe("y", T, COUNTS, likelihood=lambda f: pm.Normal.dist(f, sd))
+    function = value_and_gradient(model)
+    assert function(as_point(sd=1))[0] == function(as_point(sd=1))[0]
+    assert starts == [False] * 2
+
+
+@pytest.mark.slow
+def test_threads_agree_and_a_seed_repeats_its_draws():
+    model = model_of(prior=pm.HalfNormal)
+    density, points = Density(model, False), np.random.default_rng(0).normal(-1, 0.3, (200, 1))
+    density.reset(np.random.default_rng(0))
+    expected = [(memory.forget(), density.value(x))[1] for x in points]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_allclose(list(pool.map(density.value, points)), expected, rtol=1e-11)
+    ready = nutpie.compile_pymc_model(model)
+    options = {"draws": 50, "tune": 100, "chains": 3, "cores": 3, "seed": 0, "progress_bar": False}
+    np.testing.assert_array_equal(*(nutpie.sample(ready, **options).posterior["sd"] for _ in "ab"))
