@@ -20,6 +20,7 @@ from pytensor.tensor.math import Sum
 from pmde._inputs.arrays import INTERPRETED
 from pmde._inputs.models import COMPILING
 from pmde._ops.custom import GaussianRV
+from pmde._ops.newton import afresh
 from pmde._ops.value_only import value_only
 
 type Function = Callable[..., Sequence[np.ndarray]]
@@ -61,8 +62,8 @@ def _terms(model: BaseModel, by_unit: bool) -> tuple[Variable, Variable, list[Va
             logp = logp.owner.inputs[0]
         totals.append(logp[0] if is_shared_out else logp.sum())
         terms.append(logp[1:] if is_shared_out else logp.ravel())
-    total = pt.sum(totals, dtype="float64")
-    return total, pt.concatenate(terms).astype("float64"), [x.shape[0] for x in terms]
+    total, joined = afresh([pt.sum(totals, dtype="float64"), pt.concatenate(terms)])
+    return total, joined.astype("float64"), [x.shape[0] for x in terms]
 
 
 def _starts(model: BaseModel, drawn: bool) -> Callable[[int], Sequence[np.ndarray]]:

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from numba.core.dispatcher import Dispatcher
 from pytensor.compile import Function
 from pytensor.graph import Apply, Constant, Op, Variable, graph_replace
-from pytensor.graph.traversal import ancestors, truncated_graph_inputs
+from pytensor.graph.traversal import ancestors, toposort, truncated_graph_inputs
 from pytensor.link.numba.dispatch.basic import (
     numba_funcify_ensure_cache,
     numba_njit,
@@ -20,6 +20,7 @@ from pytensor.link.numba.dispatch.basic import (
 )
 
 from pmde._jit.cache import fingerprint
+from pmde._ops.graphs import substitute
 from pmde._ops.sparse import FactorOf
 from pmde._solvers.newton import memory, search
 
@@ -93,9 +94,24 @@ def find_mode(
     if (kept := next(factors, None)) is not None:
         results, factorise = graph_replace(results, {kept: factor}), [(solve[0][2:], [kept])]
     graphs = [(terms[0], outputs[:1]), ([*solve[0], factor], results), *factorise]
-    start = [] if remembers else [pt.as_tensor(np.zeros(0))]
-    status, mode = Newton(graphs, inner, remembers)(y, *start, *outer)
+    status, mode = _search(graphs, inner, remembers, y, *outer)
     return status[0], mode
+
+
+def _search(
+    graphs: list[Graph], inner: list[Variable], remembers: bool, y: Variable, *outer: Variable
+) -> list[Variable]:
+    start = [] if remembers else [pt.as_tensor(np.zeros(0))]
+    return Newton(graphs, inner, remembers).make_node(y, *start, *outer).outputs
+
+
+def afresh(outputs: list[Variable]) -> list[Variable]:
+    """The same values, by searches that remember nothing: to the last digit in any thread."""
+    for node in reversed(list(toposort(outputs))):  # the last first, so the others stay in place
+        if isinstance(op := node.op, Newton) and op.remembers:
+            found = _search(op.graphs, op.arguments, False, *node.inputs)
+            outputs = substitute(outputs, dict(zip(node.outputs, found, strict=True)))
+    return outputs
 
 
 def _slot(digest: float, size: int) -> np.ndarray:

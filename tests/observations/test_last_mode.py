@@ -8,9 +8,10 @@ import pymc as pm
 import pytest
 from oracle import as_point, assert_gradient, value_and_gradient
 
-from pmde import ODE, D, Field, Grid, Regression, laplacian
-from pmde._approximate.density import Density
+from pmde import ODE, D, Field, Grid, Regression, approximate, laplacian
+from pmde._inputs.arrays import INTERPRETED
 from pmde._observations import laplace
+from pmde._ops.newton import afresh
 from pmde._solvers.newton import memory, search
 
 T = np.arange(1024.0)
@@ -89,14 +90,23 @@ def test_so_does_one_with_a_variable_of_its_own(starts):
     assert starts == [False] * 2
 
 
+def test_a_graph_can_be_made_to_start_afresh(starts):
+    (total,) = afresh([(model := model_of()).logp()])
+    function = model.compile_fn(total, mode=INTERPRETED)
+    assert function(as_point(sd=0.5)) == function(as_point(sd=0.5))
+    assert starts == [False] * 2
+
+
 @pytest.mark.slow
 def test_threads_agree_and_a_seed_repeats_its_draws():
     model = model_of(prior=pm.HalfNormal)
-    density, points = Density(model, False), np.random.default_rng(0).normal(-1, 0.3, (200, 1))
-    density.reset(np.random.default_rng(0))
-    expected = [(memory.forget(), density.value(x))[1] for x in points]
+    function = pm.compile(model.value_vars, model.logp()).vm.jit_fn
+    points = [np.array(x) for x in np.random.default_rng(0).normal(-1, 0.3, 200)]
+    expected = [(memory.forget(), function(x))[1] for x in points]
     with ThreadPoolExecutor(4) as pool:
-        np.testing.assert_allclose(list(pool.map(density.value, points)), expected, rtol=1e-11)
+        np.testing.assert_allclose(list(pool.map(function, points)), expected, rtol=1e-11)
     ready = nutpie.compile_pymc_model(model)
     options = {"draws": 50, "tune": 100, "chains": 3, "cores": 3, "seed": 0, "progress_bar": False}
     np.testing.assert_array_equal(*(nutpie.sample(ready, **options).posterior["sd"] for _ in "ab"))
+    fits = (approximate(model, random_seed=0, progressbar=False, cores=k) for k in (1, 3))
+    np.testing.assert_array_equal(*(fit.posterior["sd"] for fit in fits))

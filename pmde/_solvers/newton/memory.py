@@ -5,7 +5,7 @@ That serves a log-concave likelihood alone: it has one mode, which any start fin
 
 from collections.abc import Callable
 from functools import lru_cache
-from threading import get_native_id
+from threading import get_native_id, local
 from typing import Annotated
 
 import numpy as np
@@ -15,20 +15,22 @@ from pmde._solvers.newton.search import CURVATURE, FOUND, SLOPE, Step
 
 FEWEST = 1000  # readings; with fewer, a search is too short to gain
 
+_own = local()
+
 
 @lru_cache(64)
-def _slot(thread: int, digest: float, size: int) -> np.ndarray:
+def _slot(thread: object, digest: float, size: int) -> np.ndarray:
     return np.full(size, np.nan)
 
 
 def slot(digest: float, size: int) -> np.ndarray:
     """This thread's last mode under some likelihood: NaN at first, and inf if none may be kept."""
-    return _slot(get_native_id(), digest, size)
+    return _slot(getattr(_own, "key", get_native_id()), digest, size)
 
 
 def forget() -> None:
-    """Drop every mode, so that what follows does not depend on what went before."""
-    _slot.cache_clear()
+    """Drop this thread's modes, so that what follows does not depend on what went before."""
+    _own.key = object()
 
 
 @helper
