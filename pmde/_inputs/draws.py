@@ -224,6 +224,18 @@ class Draws:
             results = iter(function(*(column[i, ...] for column in columns)) if function else ())
             yield [next(results) if is_symbolic(x) else x for x in outputs]
 
+    def distinct(self, outputs: Sequence[Tensor], units: Units) -> tuple[list[int], list[int]]:
+        """The draws at which `outputs` may differ from the draw before, and each run's length.
+
+        Resampled draws come in such runs.
+        """
+        changes = np.arange(self.size) == 0
+        for variable in self._inputs([x for x in outputs if is_symbolic(x)], True):
+            column = self._column(variable, units).reshape(self.size, -1)
+            changes[1:] |= (column[1:] != column[:-1]).any(axis=1)
+        firsts = np.flatnonzero(changes)
+        return firsts.tolist(), np.diff(firsts, append=self.size).tolist()
+
     def stacker(self, outputs: Sequence[Tensor], units: Units) -> Callable[..., list[np.ndarray]]:
         """A function from draws' positions to `outputs` with a leading axis, of them or of 1."""
         symbols = list(map(pt.as_tensor, outputs))

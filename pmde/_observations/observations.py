@@ -123,19 +123,20 @@ class Observations(ABC):
     ) -> Iterator[T]:
         """Ask `question` of the `Case` at each draw, and then of the numbers of `extras`.
 
-        `index` and `rng` are as for `Draws.evaluate`. An error names its draw.
+        `index` and `rng` are as for `Draws.evaluate`. An error names its draw. With no `index`, a
+        draw that repeats the one before gets the same answer.
         """
         units, count = self.model.frame.units, len(self.parameters)
-        evaluated = draws.evaluate([*self.parameters, *extras], units, index, rng=rng, show=show)
-        for i, numbers in zip(
-            range(draws.size) if index is None else index, evaluated, strict=True
-        ):
+        outputs = [*self.parameters, *extras]
+        index, runs = draws.distinct(outputs, units) if index is None else (index, [1] * len(index))
+        evaluated = draws.evaluate(outputs, units, index, rng=rng, show=show)
+        for i, run, numbers in zip(index, runs, evaluated, strict=True):
             try:
                 answer = question(self._solve(numbers[:count], draws), *numbers[count:])
             except ValueError as error:
                 error.args = (f"{error}{draws.describe(i)}",)
                 raise
-            yield answer
+            yield from [answer] * run
 
     def random_variable(self, value: Variable, shape: tuple[int, ...]) -> Variable:
         """The readings' distribution, in `shape`.

@@ -68,9 +68,9 @@ class _Chain(Factor):
     def moments(self, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
         targets = cast(Extension, targets)
         moments, system = self._moments(targets), targets.system(self.system)
-        mean, *factors = moments.reshape(len(moments), system.shape.n, -1).transpose(2, 0, 1)
-        variance = sum(targets.project(system, x, centred=True) ** 2 for x in factors)
-        return targets.project(system, mean), np.asarray(variance)
+        columns = moments.reshape(len(moments), system.shape.n, -1).transpose(2, 0, 1)
+        factors = targets.project(system, columns[1:], centred=True)
+        return targets.project(system, columns[0]), (factors**2).sum(axis=0)
 
     def draw(self, targets: Targets, normals: Normals, count: int) -> Paths:
         targets = cast(Extension, targets)
