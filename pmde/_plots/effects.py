@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from pmde._domains.domain import Domain
 from pmde._inputs.types import Data
 from pmde._plots.panels import Panels, panels
-from pmde._plots.series import abscissa
+from pmde._plots.series import abscissa, space_dates
 
 MOST_LABELS, MOST_CURVES = 30, 10  # that are named on an axis, and in a legend
 
@@ -61,6 +61,7 @@ def _curves(axis: Axes, effect: xr.Dataset, along: str) -> None:
         for text in axis.legend(lines, names, fontsize="small", frameon=False).get_texts():
             text.set_parse_math(False)
     axis.set_xlabel(_caption(effect, along), parse_math=False)
+    space_dates(axis)
 
 
 def _image(axis: Axes, effect: xr.Dataset) -> None:

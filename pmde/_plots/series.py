@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from scipy import stats
 
 from pmde._inputs.calendars import TimeUnit
@@ -13,6 +15,13 @@ def abscissa(times: pd.Index, time_unit: TimeUnit | None) -> tuple[pd.Index, str
     if isinstance(times, pd.TimedeltaIndex) and time_unit is not None:
         return times / time_unit.duration, f"time (unit: {time_unit})"
     return times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times, "time"
+
+
+def space_dates(axis: Axes) -> None:
+    """Give any dates few and short labels, since Matplotlib's own overlap in a small panel."""
+    if isinstance(usual := axis.xaxis.get_major_locator(), AutoDateLocator):
+        axis.xaxis.set_major_locator(locator := AutoDateLocator(usual.tz, minticks=3, maxticks=7))
+        axis.xaxis.set_major_formatter(ConciseDateFormatter(locator, usual.tz))
 
 
 def _long(array: xr.DataArray) -> xr.DataArray:
@@ -64,6 +73,7 @@ def plot_fit(
             )
         text = label if last == "column" else f"{label}, {last} {mean[last].values[column]}"
         axis.set_xlabel(xlabel or caption, parse_math=False)
+        space_dates(axis)
         axis.set_ylabel(text, parse_math=False)
         if several:
             axis.set_title(str(units[u]), parse_math=False)
@@ -84,6 +94,7 @@ def plot_innovations(
         series.axhspan(-2, 2, color="C0", alpha=0.15, lw=0)
         series.plot(t, values, ".", color="k", ms=3)
         series.set_xlabel(caption)
+        space_dates(series)
         name = z[z.dims[1]].values[column]
         text = "standardised innovation" + ("" if name is None else f", {name}")
         series.set_ylabel(text, parse_math=False)

@@ -1,5 +1,7 @@
 """Figures hold the right numbers, and users' labels stay text."""
 
+from itertools import pairwise
+
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
@@ -78,6 +80,19 @@ def test_only_long_work_shows_progress(seconds, shown, monkeypatch, capsys):
     monkeypatch.setattr(progress, "monotonic", lambda: next(ticks))
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
-    idata = az.from_dict({"posterior": {"unused": np.zeros((1, 5))}})
-    assert ODE(D + 1, 1).condition(T, Y, 1).log_marginal_likelihood(idata).shape == (1, 5)
+    idata = az.from_dict({"posterior": {"rate": np.arange(1.0, 6)[None]}})
+    with pm.Model():
+        fit = ODE(D + pm.Flat("rate"), 1).observe("y", T, Y, 1)
+    assert fit.log_marginal_likelihood(idata).shape == (1, 5)
     assert ("Solving" in capsys.readouterr().err) == shown
+
+
+@pytest.mark.parametrize("step", ["1s", "1D", "MS"])
+def test_dates_do_not_overlap_in_a_small_panel(step):
+    dates = pd.date_range("1969-01-01", periods=192, freq=step, tz="Asia/Tokyo")
+    fit = ODE(D + 1, 1, time_unit=step).condition(dates, np.sin(np.arange(192)), 0.2)
+    ax = fit.plot(ax=plt.subplots(figsize=(4, 3))[1])
+    ax.figure.canvas.draw()
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    assert len(boxes) > 2
+    assert all(a.x1 < b.x0 for a, b in pairwise(boxes))
