@@ -143,8 +143,8 @@ def covariance_filter(
 ) -> tuple[int, float]:
     """Filter one unit into `record`, or report IMPRECISE if it needs the square-root filter.
 
-    It also returns the log density, which holds if there are no flat directions: the loop waits on
-    P, so those sums cost nothing here.
+    It also returns the log density, which holds if there are no flat directions, and then spares
+    the pass of `evidence`.
 
     `stepper` must hold the coefficients of the unit's first row. Once the covariance stops
     changing, rows with the same step, errors and missing entries only move the mean. A quiet

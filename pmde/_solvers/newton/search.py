@@ -174,7 +174,7 @@ def searcher(terms: Step, solve: Step, factorise: Step | None = None) -> Step:
     def search(
         y: np.ndarray, start: np.ndarray, *arguments: object
     ) -> tuple[np.ndarray, np.ndarray]:
-        # Else start near each reading's own best output, by way of the better of 0 and the reading.
+        # With no start, climb near each reading's own best output, from 0 or from the reading.
         f = start.copy() if len(start) else np.zeros(len(y))
         trial, reach = y.copy(), np.ones(len(y))
         now = terms(f, *arguments)[0].copy()
