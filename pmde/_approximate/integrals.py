@@ -21,6 +21,7 @@ WIDE = 1 / 8  # the share of a unit's draws that come from a wider normal
 WIDTH = 2.5  # its sd, over that of the unit's own normal
 SPAN = 2.5  # in the population's sds: how far apart the trends of the units are measured
 REACH = 1.5  # likewise, for the trend of an estimate's error
+OFF_CENTRE = 1  # likewise: how far the peak may be from the posterior's centre
 RATIO = 6  # the most by which one of a unit's normals is wider than the next
 CHAINS = 8
 
@@ -71,6 +72,13 @@ def _mixed(modes: Sequence[Normals], z: np.ndarray, wide: float) -> np.ndarray:
     """The log density at z of each unit's proposal, in which its normals have equal shares."""
     logs = [_log_density(standardised(x, z), wide) - x.volumes for x in modes]
     return np.logaddexp.reduce(logs) - np.log(len(modes))
+
+
+def _newton_step(values: np.ndarray) -> np.ndarray:
+    """From a log density on a star, the way to its top; zero unless it bends as a unit normal."""
+    up, down = np.split(values[1:] - values[0], 2)
+    bends = -(up + down) / REACH**2
+    return (up - down) / (2 * REACH) if (abs(bends - 1) < 0.5).all() else np.zeros(len(up))
 
 
 class Track:
@@ -174,17 +182,46 @@ class Integrals:
         finer = Level(max(32, 4 * level.draws), True)
         return np.array(self._each(self.estimator(finer, rng), points))
 
+    def _star(self) -> np.ndarray:
+        """The first peak, and the points that are `REACH` up and then down each of its axes."""
+        top, root, _ = self._peaks[0]
+        return top.x + REACH * np.vstack([0 * top.x, root.T, -root.T])
+
+    def _recentre(self, shift: np.ndarray) -> None:
+        """Move the only peak along its axes, and follow the units from there."""
+        (peak,) = self._peaks
+        moved = peak._replace(top=peak.top.moved(peak.root @ shift))
+        modes = self.cover(moved.top.x, searched=True).modes
+        if len(modes) == len(self._tracks[0]):
+            self._peaks = [moved]
+            self._tracks = [[Track(self.units, moved, mode, self._each) for mode in modes]]
+
+    def _reference_on_star(self, level: Level, rng: np.random.Generator) -> np.ndarray:
+        """The first call also moves a lone peak to the posterior's centre, if it is far off.
+
+        The peak is by Laplace's method, to whose bias every unit adds. So in the population's sds,
+        the bias grows as the root of their number.
+        """
+        key = max(level.draws, 8)
+        if key not in self._references:
+            values = self.reference(level, self._star(), rng)
+            shift = _newton_step(values)
+            is_first = not self._references
+            if is_first and len(self._peaks) == 1 and np.linalg.norm(shift) > OFF_CENTRE:
+                self._recentre(shift)
+                values = self.reference(level, self._star(), rng)
+            self._references[key] = values
+        return self._references[key]
+
     def calibrated(
         self, level: Level, rng: np.random.Generator
     ) -> tuple[Callable[[np.ndarray], float], float]:
         """An `estimator` less the linear trend of its error, and about the sd of what is left."""
+        value = self.estimator(level, rng)
+        references = self._reference_on_star(level, rng)
         top, root, _ = self._peaks[0]
         whiten = np.linalg.inv(root)
-        value = self.estimator(level, rng)
-        points = top.x + REACH * np.vstack([0 * top.x, root.T, -root.T])
-        if (key := max(level.draws, 8)) not in self._references:
-            self._references[key] = self.reference(level, points, rng)
-        gaps = self._references[key] - self._each(value, points)
+        gaps = references - self._each(value, self._star())
         up, down = np.split(np.nan_to_num(gaps[1:] - gaps[0], posinf=1, neginf=1), 2)
 
         def corrected(theta: np.ndarray) -> float:

@@ -232,6 +232,27 @@ def test_eight_schools_match_quadrature(centred):
 
 
 @pytest.mark.slow
+def test_many_units_match_quadrature_although_laplaces_peak_is_far_off():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(0.5 * np.exp(0.6 * rng.normal(size=10_000)))
+    with pm.Model():
+        log_rate = pm.Normal("mu") + pm.HalfNormal("sd") * pm.Normal("z", shape=len(y))
+        pm.Poisson("y", pm.math.exp(log_rate), observed=y)
+        idata = fit(integrate="z", draws=500)
+    mu, sd = np.mgrid[-0.85:-0.55:121j, 0.45:0.75:121j]
+    nodes, masses = special.roots_hermitenorm(60)
+    rates = np.exp(mu[..., None] + sd[..., None] * nodes)
+    density = stats.norm.logpdf(mu) + stats.norm.logpdf(sd)
+    for count, units in enumerate(np.bincount(y)):
+        density += units * np.log(stats.poisson.pmf(count, rates) @ masses)
+    weights = special.softmax(density)
+    assert_moments(idata.posterior.mu, mu, weights)
+    assert_moments(idata.posterior.sd, sd, weights)
+    assert idata["mode"].sd - idata.posterior.sd.mean() > 3 * idata.posterior.sd.std()
+    assert idata.importance.evaluations < 8000  # so the weights were made only once
+
+
+@pytest.mark.slow
 def test_the_units_of_a_process_match_quadrature():
     unit, z = np.arange(25) % 5, np.linspace(-5, 5, 101)
     with pm.Model(coords={"id": range(5)}):
