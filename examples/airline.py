@@ -32,15 +32,23 @@ low, median, high = paths.sum("time").quantile([0.05, 0.5, 0.95]).values
 print(f"Passengers in 1962: {median:.0f} thousand (90%: {low:.0f} to {high:.0f})")
 forecast = fit.predict(future, idata, transform=np.exp, quantiles=[0.05, 0.5, 0.95])
 
-scores = fit.backtest(idata, horizon=12, origins=months[-37:-12], random_seed=3)
+scores = fit.backtest(
+    idata,
+    horizon=12,
+    origins=months[-37:-12],
+    transform=np.exp,
+    quantiles=[0.05, 0.95],
+    random_seed=3,
+)
 errors = scores["observed"] - scores["mean"]
-covered = (abs(errors) < 1.645 * scores["sd"]).mean().item()
+low, high = scores["quantiles"]
+covered = ((low < scores["observed"]) & (scores["observed"] < high)).mean().item()
 print(f"The backtest's 90% intervals held {covered:.0%} of the observations.")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), width_ratios=[2, 1], layout="tight")
 left.plot(months[-60:].to_timestamp(), passengers[-60:], "k.", label="Observed")
 yearly = scores.isel(origin=slice(None, None, 12))
-past = left.plot(yearly.time.T, np.exp(yearly["mean"].T), "C1")
+past = left.plot(yearly.time.T, yearly["mean"].T, "C1")
 past[0].set_label("Backtest, from the December before")
 low, median, high = forecast["quantiles"]
 left.plot(future.to_timestamp(), median, "C0", label="Forecast")
@@ -54,7 +62,7 @@ right.plot(
 right.plot(
     scores.horizon, np.sqrt((scores["sd"] ** 2).mean("origin")), label="Expected by the model"
 )
-right.set(xlabel="Months ahead", ylabel="Root mean square error of log passengers", ylim=0)
+right.set(xlabel="Months ahead", ylabel="Root mean square error (thousands)", ylim=0)
 right.legend()
 figure.savefig("airline.png", dpi=120)
 print("Saved airline.png")

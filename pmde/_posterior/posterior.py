@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from html import escape
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -22,12 +22,12 @@ from pmde._observations.non_gaussian import NonGaussian
 from pmde._observations.observations import Observations
 from pmde._observations.paths.observations import OnPath
 from pmde._plots.panels import Panels
-from pmde._posterior import correction
 from pmde._posterior.checks.densities import check_method
 from pmde._posterior.checks.entries import by_entry, without_each
 from pmde._posterior.checks.groups import by_group
 from pmde._posterior.checks.one_step import OneStep
 from pmde._posterior.checks.provenance import Stored, check_provenance
+from pmde._posterior.correction import correct
 from pmde._posterior.description import describe
 from pmde._posterior.effects import Effects
 from pmde._posterior.figures import choice, drawing, vpc
@@ -130,6 +130,7 @@ class Posterior:
     ) -> pd.DataFrame | xr.Dataset:
         """Tabulate the parameters, followed by the coefficients of any `Regression`.
 
+        The parameters that have a value for each unit come after those of the population.
         The mean, sd and interval of a coefficient are those of its mixture over the draws.
         Coefficients are integrated out and not sampled, so their diagnostics are NaN.
 
@@ -152,8 +153,8 @@ class Posterior:
         >>> fit = Regression("x").condition({"x": [0, 1, 2]}, [1, 3, 5], sigma=1)
         >>> fit.summary(kind="stats", round_to=2)
                                mean   sd  eti89_lb  eti89_ub
-        regression[Intercept]     1 0.91     -0.46      2.46
-        regression[x]             2 0.71      0.87      3.13
+        regression[Intercept]  1.00 0.91     -0.46      2.46
+        regression[x]          2.00 0.71      0.87      3.13
         """
         draws = self._draws(idata)
         if isinstance(self._observations, OnPath):
@@ -686,9 +687,7 @@ class Posterior:
                 "With sigma or chol the posterior is exact: there is nothing to correct."
             )
         options = draws, paths, random_seed, progressbar
-        return correction.correct(
-            observations, query, self._name, self._to_reweigh(idata), *options
-        )
+        return correct(observations, query, self._name, self._to_reweigh(idata), *options)
 
     def one_step_ahead(self, idata: Idata = None, *, progressbar: bool = True) -> xr.DataArray:
         """Compute the log density of each observation, given the earlier ones and the parameters.
@@ -757,6 +756,9 @@ class Posterior:
         horizon: int = 1,
         origins: Data | None = None,
         integrate: Names = None,
+        transform: Transform | None = None,
+        quantiles: Data | None = None,
+        above: float | None = None,
         random_seed: Seed = None,
         progressbar: bool = True,
     ) -> xr.Dataset:
@@ -778,8 +780,11 @@ class Posterior:
             Values of X. The default is the last fifth of its times.
         integrate
             As for `approximate`, in any refit.
+        transform, quantiles, above
+            As for `predict`, but of the observations. `transform` also applies to ``"observed"``.
+            It leaves ``"log_density"`` as it is, which is always the density of `y` as fitted.
         random_seed
-            For the refits, and under a `likelihood` for the draws behind the mean and the sd.
+            For the refits, and for the draws behind a forecast that is not normal.
         progressbar
             As for `predict`.
 
@@ -802,7 +807,8 @@ class Posterior:
         """
         owner = self._owner
         refitter = None if owner is None else Refitter(owner, self._name, self._stored, integrate)
-        backtest = Backtest(self._observations, refitter, origins, horizon, random_seed)
+        statistics = Statistics.read(transform, quantiles, above)
+        backtest = Backtest(self._observations, refitter, origins, horizon, statistics, random_seed)
         return backtest.run(self._to_reweigh(idata), progressbar)
 
     def plot_innovations(
@@ -921,6 +927,7 @@ class Posterior:
         by: Hashable | Data | None = None,
         along: Hashable | None = None,
         new_units: NewUnits = True,
+        correction: Literal["ratio", "difference"] | None = None,
         percentiles: Data = (5, 50, 95),
         prob: float = 0.9,
         draws: int = 1000,
@@ -948,6 +955,11 @@ class Posterior:
             A column to draw against in place of the time, such as the time since the last dose.
         new_units
             In a sum that has several kinds of unit, the columns whose labels are new.
+        correction
+            Makes the check prediction-corrected, for subjects whose doses or covariates differ.
+            Each value is moved from its own row's typical value to that of its bin: by their
+            ``"ratio"``, as for concentrations, or by their ``"difference"``, as for their logs. A
+            row's typical value is its median over the repeated studies.
         percentiles
             The three percentiles to compare.
         prob
@@ -975,6 +987,16 @@ class Posterior:
         'day'
         """
         settings = vpc.Settings(
-            bins, by, along, new_units, percentiles, prob, draws, random_seed, ax, progressbar
+            bins=bins,
+            by=by,
+            along=along,
+            new_units=new_units,
+            correction=correction,
+            percentiles=percentiles,
+            prob=prob,
+            draws=draws,
+            seed=random_seed,
+            ax=ax,
+            show=progressbar,
         )
         return vpc.plot(self._name, self._observations, self._draws(idata), settings)

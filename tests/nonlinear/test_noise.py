@@ -206,6 +206,17 @@ def test_backtest_follows_a_grid_filter():
 
 
 @pytest.mark.slow
+def test_a_backtests_quantiles_with_gaussian_errors_follow_a_grid_filter():
+    y = np.log(COUNTS)
+    posterior = stock().condition(STEPS, y, 0.3)
+    scores = posterior.backtest(horizon=2, origins=[5], quantiles=[0.1, 0.9], random_seed=0)
+    marginals = on_a_grid(y[:6], 2, lambda x: stats.norm.pdf(x, GRID, 0.3))[1][6:]
+    ends = scores["quantiles"].values[:, 0, :, None]
+    below = (stats.norm.cdf(ends, GRID, 0.3) * marginals).sum(axis=2)
+    np.testing.assert_allclose(below, [[0.1, 0.1], [0.9, 0.9]], atol=0.015)
+
+
+@pytest.mark.slow
 def test_backtest_of_a_linear_function():
     ours, theirs = (fit(x, "sigma").backtest(horizon=2, origins=[2, 3], **QUIET) for x in twins())
     for name in theirs:

@@ -83,6 +83,52 @@ def test_percentiles_and_bands_in_a_sum():
     assert abs(abs(band) - end).max() < 0.39  # five standard errors
 
 
+def dosed(amounts, y, **options):
+    """Subjects who are observed twice, and whose concentration halves between the two."""
+    subjects = np.arange(len(amounts))
+    body = SDE(-np.log(2), 0)
+    doses = Doses(0, amounts, unit=subjects)
+    t = np.tile([1, 2], len(amounts))
+    return body.condition(t, y, unit=subjects.repeat(2), doses=doses, **options)
+
+
+@pytest.mark.parametrize("correction", ["ratio", "difference"])
+def test_a_correction_takes_the_doses_out_of_the_spread(correction):
+    amounts = np.array([4, 8, 16, 32, 64])
+    typical = np.outer(amounts, [1 / 2, 1 / 4])
+    errors = np.outer([0.02, -0.01, 0.01, 0, -0.02], [1, 2])
+    if correction == "ratio":
+        y = typical * (1 + errors)
+        expected = typical[2] * (1 + errors)
+    else:
+        y = typical + errors
+        expected = typical[2] + errors
+    axis = dosed(amounts, y.ravel(), sigma=1e-4).plot_vpc(correction=correction, draws=200)
+    assert axis.get_ylabel() == "y, prediction-corrected"
+    np.testing.assert_allclose(line(axis, "data").get_ydata(), expected.ravel(), 1e-4)
+    np.testing.assert_allclose(line(axis, "data: median").get_ydata(), np.median(expected, 0), 1e-4)
+    # The repeats are corrected too, so every band closes on the typical value of its bin.
+    for band in axis.collections:
+        t, ends = band.get_paths()[0].vertices.T
+        np.testing.assert_allclose(ends, 16 / 2**t, 1e-3)
+
+
+def test_a_ratio_to_a_typical_value_of_zero_is_refused():
+    t = np.tile([0, 2], 5)
+    fit = SDE(-1, 0).condition(t, t, 0.1, unit=np.arange(10) // 2, doses=Doses(1, 9))
+    with pytest.raises(ValueError, match=r"near or below zero at the times \[0"):
+        fit.plot_vpc(correction="ratio", draws=200)
+    axis = fit.plot_vpc(correction="ratio", bins=[1, 3], draws=200)
+    assert np.isnan(line(axis, "data").get_ydata()).tolist() == [True, False] * 5
+
+
+def test_bins_of_several_times_are_marked():
+    fit = ODE(D + 1, 1).condition([0, 1, 5, 7] * 5, np.arange(20), 1, unit=np.arange(20) // 4)
+    marks = [x.get_xdata() for x in fit.plot_vpc(bins=2, draws=9).lines if x.get_label() == "bins"]
+    assert_close(marks, [[0, 1], [5, 7]])
+    assert "bins" not in legend_texts(fit.plot_vpc(draws=9))
+
+
 def test_strata_outputs_and_bins():
     days = pd.Series(pd.Timestamp("2024") + pd.to_timedelta(np.tile(np.arange(6), 4), "D"))
     cows = np.repeat(list("abcd"), 6)
@@ -107,6 +153,7 @@ def test_strata_outputs_and_bins():
         ({"bins": [2, 1]}, "rising order"),
         ({"bins": [7, 8]}, "bins holds no observation"),
         ({"percentiles": [0.05, 0.5, 0.95]}, "from 0 to 100"),
+        ({"correction": True}, "Pass 'ratio'"),
         ({"prob": 90}, "between 0 and 1"),
     ],
 )

@@ -64,6 +64,24 @@ def test_with_known_parameters_it_is_the_prediction_from_the_past(name, monkeypa
     assert_allclose(found.to_dataarray(), expected, 1e-8, 1e-10)
 
 
+@pytest.mark.parametrize("name", ["panel", "outputs"])
+def test_a_transform_applies_to_the_forecasts_and_the_observations(name, monkeypatch):
+    monkeypatch.setattr(forecasting, "MOST_HELD", 4)
+    process, X, y, options = CASES[name]
+    fit = process.condition(X, y, **options)
+    plain = fit.backtest(horizon=3, origins=[5, 3])
+    asked = {"transform": np.exp, "quantiles": [0.05, 0.5], "above": 2}
+    found = fit.backtest(horizon=3, origins=[5, 3], **asked)
+    exact = stats.lognorm(plain["sd"], scale=np.exp(plain["mean"]))
+    assert found["quantiles"].dims == ("quantile", *plain["mean"].dims)
+    assert_allclose(found["quantiles"].sel(quantile=0.05), exact.ppf(0.05), 1e-6)
+    assert_allclose(found["quantiles"].sel(quantile=0.5), exact.median(), 1e-6)
+    assert_allclose([found["mean"], found["sd"]], [exact.mean(), exact.std()], 1e-5)
+    assert_allclose(found["above"], exact.sf(2), 1e-8)
+    assert found["observed"].equals(np.exp(plain["observed"]))
+    assert found["log_density"].equals(plain["log_density"])
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_the_filter_gives_the_ratio_of_two_evidences(name):
     process, X, y, options = CASES[name]
@@ -136,12 +154,15 @@ def check_exact(found, y, tolerance):
         assert_allclose((own["mean"] - mean) / sd, 0, 0, tolerance)
         assert_allclose(own["sd"], sd, tolerance)
         assert_allclose(own["log_density"], np.log(density), 0, 3 * tolerance)
+        if "quantiles" in own:
+            below = stats.norm.cdf(own["quantiles"].values[..., None], means, sds) @ weights
+            assert_allclose(below - own["quantile"].values[:, None], 0, 0, tolerance / 2)
 
 
 def test_weights_take_the_later_data_out_of_the_parameters():
     y = WALK + np.where(TIMES == 56, 3, 0)
     fit, idata = walk(y)
-    found = fit.backtest(idata, horizon=2, origins=[50, 53, 57])
+    found = fit.backtest(idata, horizon=2, origins=[50, 53, 57], quantiles=[0.05, 0.7])
     assert not found.refitted.any()
     check_exact(found, y, 0.005)
     assert found["sd"][2, 0] > 1.05 * found["sd"][1, 0]  # once it has seen the jump
@@ -196,7 +217,8 @@ def test_under_a_likelihood_the_density_and_the_moments_are_those_of_new_counts(
     each = np.broadcast_to(sizes, 8)
     y = np.round(each * np.array([0.9, 0.5, 0.4, 0.6, 0.5, 0.3, 0.02, 0.5]))
     options = {"likelihood": binomial(sizes), "offset": np.arange(8) / 10}
-    found = DECAY.condition(range(8), y, **options).backtest(horizon=2, origins=5, random_seed=0)
+    fit = DECAY.condition(range(8), y, **options)
+    found = fit.backtest(horizon=2, origins=5, quantiles=0.8, random_seed=0)
     past = DECAY.condition(range(8), np.where(np.arange(8) > 5, np.nan, y), **options)
     outputs = past.predict()
     shares = past.predict(transform=special.expit)
@@ -212,6 +234,10 @@ def test_under_a_likelihood_the_density_and_the_moments_are_those_of_new_counts(
         p, spread = shares.isel(time=row).to_dataarray().values
         sd = np.sqrt(n * p * (1 - p) + n * (n - 1) * spread**2)
         assert_allclose([found["mean"][0, h], found["sd"][0, h]], [n * p, sd], 0, 0.04 * sd)
+        count = found["quantiles"][0, 0, h].item()
+        chances = special.expit(forecast.ppf(np.arange(0.5, 4000) / 4000))
+        below, up_to = stats.binom.cdf([[count - 1], [count]], n, chances).mean(axis=1)
+        assert below - 0.02 < 0.8 < up_to + 0.02
 
 
 @pytest.mark.slow

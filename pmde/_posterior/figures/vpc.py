@@ -1,6 +1,6 @@
 """The visual predictive check: percentiles of the data, against those of new units."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple, cast
@@ -24,7 +24,7 @@ from pmde._model.time.recursion import Recursion
 from pmde._observations.observations import Observations
 from pmde._plots.panels import MOST_PANELS, Panels, text_of, title_of
 from pmde._plots.series import abscissa, column_name
-from pmde._plots.vpc import Stratum, plot_check
+from pmde._plots.vpc import Bins, Stratum, plot_check
 from pmde._posterior.figures.showing import name_of
 from pmde._posterior.populations.new_units import inquire
 from pmde._posterior.populations.population import NewUnits
@@ -33,6 +33,7 @@ MOST_BINS = 10  # by default
 MOST_TIMES = 24  # that are by default a bin each
 FEWEST = 10  # observations that a default bin should hold; one of a single time needs half
 SLACK = 0.35  # the share of a bin by which an edge may move
+NEAR_ZERO = 0.4  # a typical value is no divisor if this share of its row's repeats is not positive
 
 
 class Settings(NamedTuple):
@@ -42,6 +43,7 @@ class Settings(NamedTuple):
     by: Hashable | Data | None
     along: Hashable | None
     new_units: NewUnits
+    correction: str | None
     percentiles: Data
     prob: float
     draws: int
@@ -153,24 +155,74 @@ def _read_levels(settings: Settings) -> np.ndarray:
     return percentiles
 
 
+def _members(times: pd.Index, index: np.ndarray) -> list[np.ndarray]:
+    """The rows of each bin that has any, in the order of their times."""
+    order = np.argsort(_numbers(times))
+    return [order[index[order] == i] for i in np.unique(index[index >= 0])]
+
+
+def _corrected(
+    times: pd.Index, y: np.ndarray, new: np.ndarray, members: list[np.ndarray], correction: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """`y` and `new`, corrected as in Bergstrand et al. (2011). Rows in no bin are NaN."""
+    typical = np.median(new, axis=0)
+    in_bin = np.full(len(y), np.nan)
+    for own in members:
+        in_bin[own] = np.median(typical[own])
+    if correction == "difference":
+        shift = in_bin - typical
+        return y + shift, new + shift
+    is_near_zero = ((new <= 0).mean(axis=0) >= NEAR_ZERO) & ~np.isnan(in_bin)
+    if is_near_zero.any():
+        raise ValueError(
+            "correction='ratio' divides by each observation's typical value, which is near or "
+            f"below zero at the times {preview(times[is_near_zero].unique())}. Give bins edges "
+            "that leave those times out, or pass correction='difference'."
+        )
+    factor = in_bin / typical
+    return y * factor, new * factor
+
+
 def _compare(
-    times: pd.Index, y: np.ndarray, new: np.ndarray, index: np.ndarray, settings: Settings
-) -> Iterator[pd.Index | np.ndarray]:
-    """The bins' centres, the percentiles of `y` in them, and the bands of those of `new`."""
+    times: pd.Index, y: np.ndarray, new: np.ndarray, members: list[np.ndarray], settings: Settings
+) -> Bins:
+    """The percentiles of `y` in each bin, and the bands of those of `new`."""
     percentiles = _read_levels(settings)
-    members = [np.flatnonzero(index == i) for i in np.unique(index[index >= 0])]
-    t = _numbers(times)
-    yield times[[own[np.argsort(t[own])[len(own) // 2]] for own in members]]
-    yield np.array([np.percentile(y[own], percentiles) for own in members]).T
     simulated = np.array([np.percentile(new[:, own], percentiles, axis=1) for own in members])
     ends = 0.5 - settings.prob / 2, 0.5 + settings.prob / 2
-    yield np.quantile(simulated, ends, axis=2).swapaxes(1, 2)
+    return Bins(
+        firsts=times[[own[0] for own in members]],
+        centres=times[[own[len(own) // 2] for own in members]],
+        lasts=times[[own[-1] for own in members]],
+        observed=np.array([np.percentile(y[own], percentiles) for own in members]).T,
+        bands=np.quantile(simulated, ends, axis=2).swapaxes(1, 2),
+    )
+
+
+def _stratum(
+    title: str | None,
+    label: str,
+    times: pd.Index,
+    y: np.ndarray,
+    new: np.ndarray,
+    members: list[np.ndarray],
+    settings: Settings,
+) -> Stratum:
+    if settings.correction is not None:
+        y, new = _corrected(times, y, new, members, settings.correction)
+        label = f"{label}, prediction-corrected"
+    return Stratum(title, label, times, y, _compare(times, y, new, members, settings))
 
 
 def plot(name: str, observations: Observations, draws: Draws, settings: Settings) -> Panels:
     """`Posterior.plot_vpc`."""
     model = observations.model
     percentiles = _read_levels(settings)
+    if settings.correction not in (None, "ratio", "difference"):
+        raise ValueError(
+            f"correction is {settings.correction!r}. Pass 'ratio' for values that scale with the "
+            "dose, such as concentrations, or 'difference' for values that shift with it."
+        )
     inquiry = inquire(observations, Request(), True, None, draws, settings.new_units or True)
     times, caption, time_unit = _read_times(model, settings.along)
     times, caption = abscissa(times, caption, time_unit)
@@ -189,10 +241,10 @@ def plot(name: str, observations: Observations, draws: Draws, settings: Settings
     for code, j in np.ndindex(len(titles), y.shape[1]):
         rows = np.flatnonzero((codes == code) & ~np.isnan(y[:, j]))
         index = _binned(_numbers(times[rows]), cast(int | np.ndarray | None, bins))
-        if (index >= 0).any():
+        if members := _members(times[rows], index):
             label = column_name(name_of(name, model), last, columns[j])
-            found = _compare(times[rows], y[rows, j], new[:, rows, j], index, settings)
-            strata.append(Stratum(titles[code], label, times[rows], y[rows, j], *found))
+            values = times[rows], y[rows, j], new[:, rows, j]
+            strata.append(_stratum(titles[code], label, *values, members, settings))
     if not strata:
         raise ValueError("bins holds no observation. Give edges that span the times of the fit.")
     return plot_check(strata, y.shape[1], caption, percentiles, settings.prob, settings.ax)

@@ -28,6 +28,7 @@ from pmde._posterior.forecasts.path_forecasting import PathForecaster
 from pmde._posterior.forecasts.refitting import Refitter
 from pmde._posterior.forecasts.scoring import ThroughJointLikelihood, ThroughLikelihood
 from pmde._posterior.forecasts.timeline import Timeline
+from pmde._posterior.mixtures.statistics import Statistics
 from pmde._posterior.replicates import ask
 from pmde._running.progress import progress
 
@@ -45,12 +46,14 @@ class Backtest:
         refitter: Refitter | None,
         origins: Data | None,
         horizon: int,
+        statistics: Statistics,
         seed: Seed,
     ) -> None:
         self._observations = observations
         self._refitter = refitter if _has_parameters(observations) else None
         self._timeline = Timeline(observations.model)
         self._horizon = check_count("horizon", horizon, 1)
+        self._statistics = statistics
         self._rng = np.random.default_rng(seed)
         self._origins = self._read_origins(origins)
         self._cells = self._timeline.cells(self._origins, self._horizon)
@@ -70,7 +73,7 @@ class Backtest:
         ends = [*self._origins.tolist(), self._whole.origin]
         evidences = partial(Evidences, one_step, self._timeline.steps, ends)
         query = ask(observations, Request(), likelihood is None, None).with_mean(True)
-        self._forecaster = partial(kind, query, likelihood, evidences)
+        self._forecaster = partial(kind, query, likelihood, evidences, statistics, self._rng)
 
     def _is_later(self, origin: int) -> np.ndarray:
         return (self._timeline.steps > origin)[:, None]
@@ -163,19 +166,25 @@ class Backtest:
         y = self._observations.y
         origins = self._origins
         cells = self._cells
-        values = np.full((4, *cells.shape, y.shape[1]), np.nan)
+        values: dict[str, np.ndarray] = {}
         is_refitted = np.zeros(len(origins), bool)
         followed = sorted(origins[origins < self._whole.origin].tolist())
         for origin, forecast, is_refitted_here in self._forecasts(draws, followed, show):
             (i,) = np.flatnonzero(origins == origin)
             rows = timeline.ahead(origin, self._horizon)
             has_row = cells.values[i] >= 0
-            table = np.array([forecast.mean, forecast.sd, y[rows], forecast.log_density])
-            values[:, i][:, has_row] = table[:, np.searchsorted(rows, cells.values[i][has_row])]
+            order = np.searchsorted(rows, cells.values[i][has_row])
+            for name, x in forecast.items():
+                if name not in values:
+                    values[name] = np.full((*x.shape[:-2], *cells.shape, y.shape[1]), np.nan)
+                own = np.moveaxis(values[name], x.ndim - 2, 0)[i]
+                own[..., has_row, :] = x[..., order, :]
             is_refitted[i] = is_refitted_here
-        names = "mean", "sd", "observed", "log_density"
-        variables = {k: ((*cells.dims, "output"), x) for k, x in zip(names, values, strict=True)}
+        dims = "quantile", *cells.dims, "output"
+        variables = {name: (dims[-x.ndim :], x) for name, x in values.items()}
         result = xr.Dataset(variables, cells.coords).assign_coords(refitted=("origin", is_refitted))
+        if self._statistics.levels is not None:
+            result = result.assign_coords(quantile=self._statistics.levels)
         if y.shape[1] == 1:
             return result.squeeze("output")
         if isinstance(self._observations, JointLaplace):

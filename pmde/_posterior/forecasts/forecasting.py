@@ -19,7 +19,10 @@ from pmde._observations.gaussian import log_density
 from pmde._observations.observations import Case, Observations
 from pmde._posterior.checks.one_step import OneStep
 from pmde._posterior.forecasts.scoring import ThroughLikelihood
+from pmde._posterior.mixtures.marginals import NormalMarginals
+from pmde._posterior.mixtures.mixture import MarginalMixture
 from pmde._posterior.mixtures.pivots import SIZES, DistinctDraws, Pivots, Refinement
+from pmde._posterior.mixtures.statistics import Results, Statistics
 from pmde._posterior.prediction import Prediction
 
 # The root mean square of the change between two sets of pivots, at which the finer one is taken:
@@ -31,13 +34,8 @@ MOST_HELD = 10**7  # draws × forecast values at a time
 FEWEST = 100  # draws that the weights must be worth
 ENOUGH = 0.7  # weights that keep this share of the draws' worth could not be bettered by a refit
 
-
-class Forecast(NamedTuple):
-    """The arrays have the axes (rows, outputs)."""
-
-    mean: np.ndarray
-    sd: np.ndarray
-    log_density: np.ndarray
+#: Arrays by name, whose last axes are (rows, outputs).
+type Forecast = dict[str, np.ndarray]
 
 
 class Past(NamedTuple):
@@ -56,18 +54,21 @@ class Estimate(NamedTuple):
     #: The sds, or for several predictors each row's root of their covariance.
     scales: np.ndarray
 
-    def mixed(self, weights: np.ndarray) -> Forecast:
-        """The mixture's. Under a likelihood, its mean and sd are those of the outputs."""
-        mean = np.tensordot(weights, self.means, 1)
-        variance = np.tensordot(weights, self.variances + (self.means - mean) ** 2, 1)
-        density = special.logsumexp(self.log_densities + np.log(weights)[:, None, None], axis=0)
-        return Forecast(mean, np.sqrt(variance), density)
+    def mixture(self, weights: np.ndarray) -> MarginalMixture:
+        """That of the normal forecasts. Under a likelihood, these are of the outputs."""
+        moments = (x.reshape(len(weights), -1) for x in (self.means, self.variances))
+        return MarginalMixture(NormalMarginals(*moments), weights)
+
+    def log_density(self, weights: np.ndarray) -> np.ndarray:
+        """That of each observation, mixed over the draws."""
+        return special.logsumexp(self.log_densities + np.log(weights)[:, None, None], axis=0)
 
     def error(self, weights: np.ndarray) -> float:
         """The largest standard error of a mean or an sd, as a share of the sd."""
-        mean, sd, _ = self.mixed(weights)
-        z = (self.means - mean) / sd
-        influences = np.array([z, (z**2 + self.variances / sd**2 - 1) / 2])
+        mixture = self.mixture(weights)
+        mean, sd = mixture.moments
+        z = (mixture.parts.mean - mean) / sd
+        influences = np.array([z, (z**2 + mixture.parts.variance / sd**2 - 1) / 2])
         variances = np.tensordot(weights**2, np.nan_to_num(influences) ** 2, (0, 1))
         return float(np.sqrt(variances.max(initial=0)))
 
@@ -129,6 +130,8 @@ class Forecaster:
         query: Prediction,
         likelihood: ThroughLikelihood | None,
         evidences: Callable[[Draws], Evidences],
+        statistics: Statistics,
+        rng: np.random.Generator,
         draws: Draws,
         seen: Past | None,
     ) -> None:
@@ -137,6 +140,8 @@ class Forecaster:
         self._query = query
         self._extras = query.extras
         self._likelihood = likelihood
+        self._statistics = statistics
+        self._rng = rng
         self._draws = draws = draws.remembering()
         self._seen = seen
         self._evidences = evidences(draws)
@@ -198,13 +203,14 @@ class Forecaster:
         """The `densities`, with NaN where some `rows` have no observation."""
         return np.where(np.isnan(self._query.observations.y[rows]), np.nan, densities)
 
-    def _observed(
+    def _replicates(
         self, past: Past, rows: np.ndarray, estimate: Estimate, weights: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the sd of new observations, under a likelihood."""
-        assert self._likelihood is not None
+    ) -> np.ndarray | None:
+        """New observations, as (draws, rows, outputs); None if the `estimate` has all they tell."""
+        if self._likelihood is None:
+            return None
         index = self._distinct.index
-        return self._likelihood.moments(
+        return self._likelihood.replicates(
             lambda i: self._own(index[i]), rows, estimate.means, estimate.scales, weights
         )
 
@@ -212,10 +218,16 @@ class Forecaster:
         estimate = self._estimate(past, rows, weights)
         if effective(weights) < ENOUGH * self._worth and estimate.error(weights) > MOST_ERROR:
             return None
-        forecast = estimate.mixed(weights)
-        if self._likelihood is None:
-            return forecast
-        return Forecast(*self._observed(past, rows, estimate, weights), forecast.log_density)
+        new = self._replicates(past, rows, estimate, weights)
+        results: Results
+        if new is None:
+            results = self._statistics.of_mixture(estimate.mixture(weights))
+        else:
+            results = self._statistics.of_draws(new.reshape(len(new), -1))
+        forecast = {name: x.reshape(*x.shape[:-1], len(rows), -1) for name, x in results.items()}
+        forecast["observed"] = self._statistics.apply(self._query.observations.y[rows])
+        forecast["log_density"] = estimate.log_density(weights)
+        return forecast
 
     @np.errstate(all="ignore")
     def __call__(self, past: Past, rows: np.ndarray) -> Forecast | None:
@@ -232,4 +244,4 @@ class Forecaster:
             if (part := self._forecast(past, rows[first : first + size], weights)) is None:
                 return None
             parts.append(part)
-        return Forecast(*np.concatenate(parts, axis=1))
+        return {name: np.concatenate([x[name] for x in parts], axis=-2) for name in parts[0]}

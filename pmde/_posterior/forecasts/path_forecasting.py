@@ -18,7 +18,7 @@ from pmde._posterior.forecasts.forecasting import Estimate, Forecaster, Past
 from pmde._posterior.prediction import mirrored
 
 PATHS = 2000  # at each draw, from the same normals, so that their moments are smooth in the draw
-OBSERVED_PATHS = 8000  # over all draws, which pass through a likelihood
+OBSERVED_PATHS = 8000  # over all draws, behind what the moments do not tell
 SOURCES = 500  # the draws behind those
 
 
@@ -78,22 +78,24 @@ class PathForecaster(Forecaster):
         own = densities[..., : observations.present.shape[1]]
         return np.where(np.isnan(observations.y[rows]), np.nan, own)
 
-    def _observed(
+    def _replicates(
         self, past: Past, rows: np.ndarray, estimate: Estimate, weights: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> np.ndarray | None:
         likelihood = self._likelihood
-        assert likelihood is not None
-        rng = likelihood.rng
+        if likelihood is None and self._statistics.are_plain:
+            return None
+        rng = self._rng
         sources, counts = np.unique(systematic(weights, SOURCES, rng), return_counts=True)
         sizes = iter(counts * (OBSERVED_PATHS // SOURCES))
 
-        def draw(case: Case, offset: np.ndarray, _: np.ndarray, *own: np.ndarray) -> np.ndarray:
+        def draw(case: Case, offset: np.ndarray, noise: np.ndarray, *own: np.ndarray) -> np.ndarray:
             targets = self._targets(own, rows)
             paths = case.factor.corrected().draw(targets, partial(mirrored, rng), next(sizes))
-            return likelihood.observe(case.own, rows, paths.values + self._at_rows(offset, rows))
+            f = paths.values + self._at_rows(offset, rows)
+            if likelihood is None:
+                return rng.normal(f, self._at_rows(noise, rows))
+            return likelihood.observe(case.own, rows, f)
 
         index = self._distinct.index[sources].tolist()
-        new = np.concatenate(
-            list(past.observations.each(draw, self._draws, False, self._extras, index))
-        )
-        return new.mean(axis=0), new.std(axis=0)
+        each = past.observations.each(draw, self._draws, False, self._extras, index)
+        return np.concatenate(list(each))

@@ -78,9 +78,9 @@ class ThroughLikelihood:
     def __init__(self, observations: NonGaussian, rng: np.random.Generator) -> None:
         self._observations = observations
         self._by_row = varies_by_row(observations.family)
-        self.rng = rng
+        self._rng = rng
         self._calls, self._copies = (CALLS, 1) if self._by_row else (SHARED_CALLS, COPIES)
-        #: How many new observations of each entry `moments` draws.
+        #: How many new observations of each entry `replicates` draws.
         self.draws = self._calls * self._copies
 
     def _lay_out(self, rows: np.ndarray, values: np.ndarray, filler: float) -> np.ndarray:
@@ -115,7 +115,7 @@ class ThroughLikelihood:
         own = [pt.as_tensor(x).type() for x in observations.split(observations.parameters)[0]]
         axes = -1, *family.predictor_shape(family.shape)[1:]
         new = family.draw(f.reshape(axes), own[1:]).reshape((f.shape[0], -1))
-        seed = int(self.rng.integers(2**32))
+        seed = int(self._rng.integers(2**32))
         return pm.compile([f, *own], new, seed, INTERPRETED, on_unused_input="ignore")
 
     def _scaled(self, sd: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -131,24 +131,24 @@ class ThroughLikelihood:
             return self._draw(f.reshape(-1, f.shape[2]), *own).reshape(len(f), len(rows), -1)
         return np.array([self._draw(self._lay_out(rows, x, x.flat[0]), *own)[rows] for x in f])
 
-    def moments(
+    def replicates(
         self,
         numbers: Numbers,
         rows: np.ndarray,
         means: np.ndarray,
         sds: np.ndarray,
         weights: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and sd of new observations, by drawing them. Arguments lead with the draws."""
+    ) -> np.ndarray:
+        """New observations, as (`draws`, `rows`, outputs). Arguments lead with the draws."""
         is_known = ~np.isnan(means[0])
         filler = means[0][is_known][0] if is_known.any() else 0.0  # an output that is possible
         new = np.empty((self._calls, self._copies, len(rows), self._observations.y.shape[1]))
-        for out, i in zip(new, systematic(weights, self._calls, self.rng), strict=True):
-            z = self.rng.normal(size=(self._copies, *is_known.shape))
+        for out, i in zip(new, systematic(weights, self._calls, self._rng), strict=True):
+            z = self._rng.normal(size=(self._copies, *is_known.shape))
             f = np.where(is_known, means[i] + self._scaled(sds[i], z), filler)
             out[:] = self.observe(numbers(i), rows, f)
         new[:, :, self._lacking(is_known)] = np.nan
-        return new.mean(axis=(0, 1)), new.std(axis=(0, 1))
+        return new.reshape(self.draws, len(rows), -1)
 
 
 class ThroughJointLikelihood(ThroughLikelihood):

@@ -62,7 +62,8 @@ class Statistics:
         """Whether they are just the mean and the sd of f."""
         return self.transform is None and self.levels is None and self.threshold is None
 
-    def _apply(self, f: np.ndarray) -> np.ndarray:
+    def apply(self, f: np.ndarray) -> np.ndarray:
+        """The transform of some values."""
         if self.transform is None:
             return f
         try:
@@ -84,7 +85,7 @@ class Statistics:
         runs = (np.linspace(low[own], high[own], PROBES) for own in blocks(len(low), PROBES))
         places: dict[bool, float] = {}
         for f in middles, *runs:
-            values = self._apply(f)
+            values = self.apply(f)
             if (is_bad := ~np.isfinite(values)).any():
                 raise ValueError(
                     f"transform is not finite at {f[is_bad][0]:.4g}, which lies in the bulk of the "
@@ -111,7 +112,7 @@ class Statistics:
         middle = (low + high) / 2
 
         def is_past(f: np.ndarray) -> np.ndarray:
-            values = self._apply(f)
+            values = self.apply(f)
             return np.where(np.isnan(values), f > middle, (values > self.threshold) == is_rising)
 
         # Outside the bulk it need not be monotone, so the search there stays on one side.
@@ -130,11 +131,11 @@ class Statistics:
     @np.errstate(all="ignore")
     def _of_block(self, whole: MarginalMixture, is_rising: bool, entries: np.ndarray) -> Results:
         mixture = whole.take(entries)
-        mean, sd = mixture.moments if self.transform is None else mixture.transformed(self._apply)
+        mean, sd = mixture.moments if self.transform is None else mixture.transformed(self.apply)
         results = {"mean": mean, "sd": sd}
         if self.levels is not None:
             levels = self.levels if is_rising else 1 - self.levels
-            results["quantiles"] = self._apply(np.array([mixture.quantile(p) for p in levels]))
+            results["quantiles"] = self.apply(np.array([mixture.quantile(p) for p in levels]))
         if self.threshold is not None:
             below = mixture.cdf(self._crossing(mixture, is_rising))
             results["above"] = 1 - below if is_rising else below
@@ -163,7 +164,7 @@ class Statistics:
         if self.transform is not None:
             ends = [np.quantile(draws[:, x], [0.001, 0.999], 0, method="nearest") for x in runs]
             self._is_rising(*np.hstack(ends))
-        return _filled(joined([self._of_values(self._apply(draws[:, x])) for x in runs]), is_known)
+        return _filled(joined([self._of_values(self.apply(draws[:, x])) for x in runs]), is_known)
 
     def _of_values(self, values: np.ndarray) -> Results:
         mean, variance = finite_moments(values, np.full(len(values), 1 / len(values)))
