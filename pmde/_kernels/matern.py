@@ -1,7 +1,7 @@
 """Matérn processes and fields of any smoothness."""
 
 from math import gamma, pi
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from pmde._equations.operators import D, gradient, laplacian
 from pmde._inputs.arrays import is_symbolic
 from pmde._inputs.limits import MOST_ORDER, check_size
 from pmde._inputs.values import Value
-from pmde._inputs.varying import Coefficient
+from pmde._inputs.varying import Coefficient, text_of
 from pmde._kernels.families import dimensions, power_law, read_positive
 from pmde._kernels.rational import TOLERANCES, mixture
 from pmde._model.field.equation import DomainEquation
@@ -130,5 +130,9 @@ def matern(
         field: Process = Field(operator, domain, noise, **options)
     else:
         field = _as_fields(kappa, noise, nu, domain, **options)
-    field._terms[0].resolution = resolution_of(length_scale, nu, domain)
+    terms = cast(tuple[DomainEquation, ...], field._terms)
+    terms[0].resolution = resolution_of(length_scale, nu, domain)
+    family = f"matern({text_of(amplitude)}, {text_of(length_scale)}, nu={nu:g})"
+    for i, term in enumerate(terms, 1):
+        term.family = family if is_whole else f"{family}[piece {i} of {len(terms)}]"
     return field

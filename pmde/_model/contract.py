@@ -147,10 +147,7 @@ class Factor(ABC):
 
     def one_step(self, targets: Targets | None) -> tuple[Tensor, Tensor]:
         """Each reading's residual and precision given the earlier ones, shaped like y."""
-        raise ValueError(
-            "One-step predictions need Gaussian errors, and a process in time or a sum along one "
-            "time axis. This fit has a likelihood, or other effects. Check it with loo_pit."
-        )
+        raise NotImplementedError
 
     def as_sampled(self) -> tuple[float, float] | None:
         """The log density that a sampler sees, if it is found another way, and its slope.

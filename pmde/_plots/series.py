@@ -105,6 +105,13 @@ def _in_order(curve: xr.Dataset) -> xr.Dataset:
     return curve.isel({times.dims[0]: times.to_index().argsort(kind="stable")})
 
 
+def _join(axis: Axes, x: pd.Index, y: np.ndarray) -> None:
+    """A thin line through some observations, if they are one series with no tied times."""
+    series = pd.Series(y, x).dropna().sort_index()
+    if len(series) > 1 and series.index.is_unique:
+        axis.plot(series.index, series.to_numpy(), color="0.6", lw=0.7, zorder=1)
+
+
 def _draw_panel(axis: Axes, curves: Curves, unit: object, column: int, names: AxisNames) -> str:
     """Returns the label of its x axis."""
 
@@ -116,7 +123,11 @@ def _draw_panel(axis: Axes, curves: Curves, unit: object, column: int, names: Ax
     draw_bands(axis, t, prediction, "C0")
     if curves.data is not None and (points := _own(curves.data, unit, column)).count():
         size = 4 if len(points) < 400 else 1.5
-        axis.plot(along(points)[0], points.values, ".", color="k", ms=size, label="data")
+        x = along(points)[0]
+        axis.plot(x, points.values, ".", color="k", ms=size, label="data")
+        if curves.fit is None:
+            is_history = np.asarray(x <= t.min())
+            _join(axis, x[is_history], points.values[is_history])
     if curves.fit is not None:
         fit = _in_order(_own(curves.fit, unit, column))
         s = along(fit)[0]

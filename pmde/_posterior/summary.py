@@ -13,6 +13,7 @@ import xarray as xr
 from arviz_stats.base.stats_utils import round_num
 
 from pmde._inputs.draws import Draws
+from pmde._inputs.units import Units
 from pmde._model.additive.coefficients import CoefficientsPart
 from pmde._model.additive.weights import unweighted
 from pmde._observations.observations import Observations
@@ -26,10 +27,12 @@ _LEAD = ("chain", "draw")
 
 
 class SummaryTable(pd.DataFrame):
-    """It prints every column, to five digits. The numbers that it holds are not rounded."""
+    """It prints every column: to five digits, or to the decimals that it was rounded to."""
 
     def __repr__(self) -> str:
-        return self.to_string(float_format="{:.5g}".format, max_rows=200)
+        decimals = self.attrs.get("decimals")
+        pattern = "{:.5g}" if decimals is None else f"{{:.{decimals}f}}"
+        return self.to_string(float_format=pattern.format, max_rows=200)
 
 
 class _Columns(NamedTuple):
@@ -111,6 +114,15 @@ def _chosen(
     )
 
 
+def _population_first(parameters: xr.Dataset, units: Units) -> list[Hashable]:
+    """The parameters' names, with those that have a value for each unit last."""
+
+    def is_by_unit(name: Hashable) -> bool:
+        return units.labels is not None and len(units) in parameters[name].shape[len(_LEAD) :]
+
+    return sorted(parameters, key=is_by_unit)
+
+
 def _laid_out(parts: list[xr.Dataset], layout: str) -> pd.DataFrame | xr.Dataset:
     """As ArviZ's option `fmt` says."""
     if layout == "xarray":
@@ -146,7 +158,8 @@ def tabulate(
         )
     parameters = draws.variables()
     regressions = _regressions(observations)
-    chosen = _chosen([*parameters, *regressions], var_names, filter_vars)
+    in_order = _population_first(parameters, observations.model.frame.units)
+    chosen = _chosen([*in_order, *regressions], var_names, filter_vars)
     if not chosen:
         raise ValueError(
             "There is nothing to summarise: no parameter in idata and no Regression, or none that "
@@ -173,8 +186,11 @@ def tabulate(
             f"coords has {sorted(unknown)}, which no variable has. A regression's dimension is "
             "named as in regression_coefficient."
         )
-    if round_to not in ("auto", "none", "None"):
-        digits = arviz_base.rcParams["stats.round_to"] if round_to is None else round_to
-        rounded = partial(round_num, precision=digits)
-        parts = [xr.apply_ufunc(rounded, x, vectorize=True) for x in parts]
-    return _laid_out(parts, fmt)
+    if round_to in ("auto", "none", "None"):
+        return _laid_out(parts, fmt)
+    digits = arviz_base.rcParams["stats.round_to"] if round_to is None else round_to
+    rounded = partial(round_num, precision=digits)
+    table = _laid_out([xr.apply_ufunc(rounded, x, vectorize=True) for x in parts], fmt)
+    if isinstance(table, SummaryTable) and isinstance(digits, int):
+        table.attrs["decimals"] = max(digits, 0)
+    return table

@@ -222,6 +222,7 @@ def test_refusals(message):
 
 def test_innovations_need_one_axis_and_gaussian_errors():
     likelihood = LEVEL.condition(FIT, Y, likelihood=lambda f: pm.Normal.dist(f, 1))
-    for fit in (likelihood, (LEVEL + Groups("g", 1)).condition(FIT, Y, 1)):
-        with pytest.raises(ValueError, match=r"One-step.*loo_pit"):
-            fit.innovations()
+    with pytest.raises(ValueError, match=r"this fit has a likelihood.*loo_pit"):
+        likelihood.innovations()
+    with pytest.raises(ValueError, match=r"one order of time.*loo_pit"):
+        (LEVEL + Groups("g", 1)).condition(FIT, Y, 1).innovations()

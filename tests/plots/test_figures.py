@@ -37,6 +37,16 @@ def poisson(f):
     return pm.Poisson.dist(pm.math.exp(f))
 
 
+def test_the_history_before_a_forecast_is_joined():
+    def joined(t, at):
+        axis = ODE(D, 1).condition(t, [4, 1, np.nan, 2], 1).plot(at)
+        return [x.get_xydata().tolist() for x in axis.lines if x.get_label().startswith("_")]
+
+    assert joined([3, 0, 1, 2], [4, 5]) == [[[0, 1], [2, 2], [3, 4]]]
+    assert not joined([3, 0, 1, 2], [0, 5])
+    assert not joined([3, 0, 1, 3], [4, 5])
+
+
 @pytest.mark.parametrize(
     "likelihood",
     [

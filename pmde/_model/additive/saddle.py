@@ -321,10 +321,8 @@ class SaddleFactor(Factor):
         return join(means).reshape(targets.shape), join(variances).reshape(targets.shape)
 
     def one_step(self, targets: Targets | None) -> tuple[np.ndarray, np.ndarray]:
-        route = cast(EffectRows, targets).route
-        if self.readings is None or not isinstance(route, History):
-            return super().one_step(targets)
-        return route.one_step(self.readings)
+        assert self.readings is not None
+        return cast(History, cast(EffectRows, targets).route).one_step(self.readings)
 
     def unknowns(self, network: Network, normals: Normals, count: int) -> Tensor:
         """Draws of the unknowns: the solutions when each row is perturbed by its own error."""

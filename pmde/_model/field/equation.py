@@ -74,6 +74,8 @@ class DomainEquation:
     continues = False
     #: For a Matérn field, the length scale that the cells at its observations must resolve.
     resolution: Resolution | None = None
+    #: For a field of a named family, the call that made it. That is printed for its equation.
+    family: str | None = None
 
     def __init__(
         self,
@@ -159,7 +161,10 @@ class DomainEquation:
         sources = [describe(self.forcing.data)] * self.is_forced
         right = infix("+", [*sources, applied(describe(self.noise.data), "w")])
         mean = f", mean {text}" if (text := describe(self.mean.data)) != "0" else ""
-        return f"{applied(repr(self._operator), 'f')} = {right}{mean} on {self.domain!r}"
+        equation = f"{applied(repr(self._operator), 'f')} = {right}"
+        if self.family is not None and not self.is_forced:
+            equation = self.family
+        return f"{equation}{mean} on {self.domain!r}"
 
     def _take(self, noise: Value, forcing: Value, mean: Value) -> None:
         self.noise = noise
@@ -187,6 +192,8 @@ class DomainEquation:
         term = copy(self)
         c = factor.data
         term._take(times(self.noise, abs(c)), times(self.forcing, c), times(self.mean, c))
+        if self.family is not None:
+            term.family = infix("*", [describe(c), self.family])
         return term
 
     def _rows_of(self, value: Value) -> np.ndarray | None:

@@ -6,14 +6,34 @@ import numpy as np
 
 from pmde._inputs.draws import Draws
 from pmde._inputs.types import Tensor
+from pmde._model.additive.axis import OneAxis
 from pmde._model.arguments import Request
+from pmde._model.time.recursion import Recursion
+from pmde._observations.non_gaussian import NonGaussian
 from pmde._observations.observations import Case, Observations
+
+
+def _check(observations: Observations) -> None:
+    """Refuse a fit that has no filter."""
+    model = observations.model
+    if not isinstance(model.form, Recursion) and OneAxis.of(model.sites.parts) is None:
+        raise ValueError(
+            "One-step predictions need the observations in one order of time, which this fit "
+            "lacks. It is not a process in time, nor a sum of regressions and of effects in time "
+            "that share one column and one by. Check it with loo_pit."
+        )
+    if isinstance(observations, NonGaussian):
+        raise ValueError(
+            "One-step predictions need Gaussian errors, but this fit has a likelihood. Check it "
+            "with loo_pit, or score its forecasts with backtest."
+        )
 
 
 class OneStep:
     """Its `rows` label the results."""
 
     def __init__(self, observations: Observations) -> None:
+        _check(observations)
         self._observations = observations
         self.rows = observations.model.own_rows(Request(one_step=True))
         self._extras = observations.frozen(self.rows.parameters)
