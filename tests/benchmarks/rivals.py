@@ -44,8 +44,8 @@ def with_gp(t, y):
 
 
 def with_extras(y, backend):
-    """pymc-extras needs an older PyMC."""
-    names = "pymc-extras", f"jax=={jax.__version__}", "threadpoolctl"
+    """pymc-extras needs an older PyMC. A newer NumPy than ours may be one that Numba lacks."""
+    names = "pymc-extras", f"jax=={jax.__version__}", f"numpy=={np.__version__}", "threadpoolctl"
     packages = [f"--with={name}" for name in names]
     with tempfile.NamedTemporaryFile(suffix=".npy") as file:
         np.save(file.name, y)
