@@ -164,7 +164,7 @@ def _members(times: pd.Index, index: np.ndarray) -> list[np.ndarray]:
 def _corrected(
     times: pd.Index, y: np.ndarray, new: np.ndarray, members: list[np.ndarray], correction: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`y` and `new`, corrected as in Bergstrand et al. (2011). Rows in no bin are NaN."""
+    """`y` and `new`, moved to the typical value of their bin. Rows in no bin are NaN."""
     typical = np.median(new, axis=0)
     in_bin = np.full(len(y), np.nan)
     for own in members:
