@@ -129,6 +129,15 @@ def test_bins_of_several_times_are_marked():
     assert "bins" not in legend_texts(fit.plot_vpc(draws=9))
 
 
+def test_default_bins_part_no_cluster_of_sampling_times():
+    d = data("datasets", "Theoph")
+    axis = ODE(D + 1, 1).condition(d.Time, d.conc, 1, unit=d.Subject).plot_vpc(draws=2)
+    firsts = [x.get_xdata()[0] for x in axis.lines if x.get_label() == "bins"]
+    bins = pd.Series(np.searchsorted(firsts, d.Time, "right"))
+    visit = d.groupby("Subject").cumcount()
+    assert (bins.groupby(visit).nunique()[3:] == 1).all()  # the earlier visits overlap in time
+
+
 def test_strata_outputs_and_bins():
     days = pd.Series(pd.Timestamp("2024") + pd.to_timedelta(np.tile(np.arange(6), 4), "D"))
     cows = np.repeat(list("abcd"), 6)

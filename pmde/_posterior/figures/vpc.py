@@ -33,6 +33,7 @@ MOST_BINS = 10  # by default
 MOST_TIMES = 24  # that are by default a bin each
 FEWEST = 10  # observations that a default bin should hold; one of a single time needs half
 SLACK = 0.35  # the share of a bin by which an edge may move
+FAR_WIDER = 4  # for a gap that is so many times wider than those, an edge may move by half a bin
 NEAR_ZERO = 0.4  # a typical value is no divisor if this share of its row's repeats is not positive
 
 
@@ -140,8 +141,9 @@ def _binned(t: np.ndarray, bins: int | np.ndarray | None) -> np.ndarray:
     edges = []
     for k in range(1, count):
         distance = abs(before - k)
-        near = np.flatnonzero(distance <= max(SLACK, distance.min()))
-        edges.append(near[np.lexsort((distance[near], -gaps[near].round(12)))[0]])
+        near = np.flatnonzero(distance <= max(0.5, distance.min()))
+        widths = gaps[near] / np.where(distance[near] <= SLACK, 1, FAR_WIDER)
+        edges.append(near[np.lexsort((distance[near], -widths.round(12)))[0]])
     return np.searchsorted(np.unique(edges), index)
 
 
