@@ -957,9 +957,9 @@ class Posterior:
             In a sum that has several kinds of unit, the columns whose labels are new.
         correction
             Makes the check prediction-corrected, for subjects whose doses or covariates differ.
-            Each value is moved from its own row's typical value to that of its bin: by their
-            ``"ratio"``, as for concentrations, or by their ``"difference"``, as for their logs. A
-            row's typical value is its median over the repeated studies.
+            An observation's typical value is its median over the repeated studies. ``"ratio"``
+            divides each observation by its typical value, and multiplies it by the median typical
+            value in its bin. ``"difference"`` subtracts and adds instead, which suits logs.
         percentiles
             The three percentiles to compare.
         prob

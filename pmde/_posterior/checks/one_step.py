@@ -6,17 +6,15 @@ import numpy as np
 
 from pmde._inputs.draws import Draws
 from pmde._inputs.types import Tensor
-from pmde._model.additive.axis import OneAxis
 from pmde._model.arguments import Request
-from pmde._model.time.recursion import Recursion
 from pmde._observations.non_gaussian import NonGaussian
 from pmde._observations.observations import Case, Observations
+from pmde._posterior.in_time import rows_in_time
 
 
 def _check(observations: Observations) -> None:
     """Refuse a fit that has no filter."""
-    model = observations.model
-    if not isinstance(model.form, Recursion) and OneAxis.of(model.sites.parts) is None:
+    if rows_in_time(observations.model) is None:
         raise ValueError(
             "One-step predictions need the observations in one order of time, which this fit "
             "lacks. It is not a process in time, nor a sum of regressions and of effects in time "

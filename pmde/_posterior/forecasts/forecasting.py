@@ -22,7 +22,7 @@ from pmde._posterior.forecasts.scoring import ThroughLikelihood
 from pmde._posterior.mixtures.marginals import NormalMarginals
 from pmde._posterior.mixtures.mixture import MarginalMixture
 from pmde._posterior.mixtures.pivots import SIZES, DistinctDraws, Pivots, Refinement
-from pmde._posterior.mixtures.statistics import Results, Statistics
+from pmde._posterior.mixtures.statistics import Statistics
 from pmde._posterior.prediction import Prediction
 
 # The root mean square of the change between two sets of pivots, at which the finer one is taken:
@@ -219,7 +219,6 @@ class Forecaster:
         if effective(weights) < ENOUGH * self._worth and estimate.error(weights) > MOST_ERROR:
             return None
         new = self._replicates(past, rows, estimate, weights)
-        results: Results
         if new is None:
             results = self._statistics.of_mixture(estimate.mixture(weights))
         else:

@@ -18,7 +18,7 @@ from pmde._posterior.forecasts.forecasting import Estimate, Forecaster, Past
 from pmde._posterior.prediction import mirrored
 
 PATHS = 2000  # at each draw, from the same normals, so that their moments are smooth in the draw
-OBSERVED_PATHS = 8000  # over all draws, behind what the moments do not tell
+OBSERVED_PATHS = 8000  # over all draws, for a likelihood, a transform or quantiles
 SOURCES = 500  # the draws behind those
 
 

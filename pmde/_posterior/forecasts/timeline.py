@@ -11,28 +11,21 @@ from pmde._inputs.clock import read_times
 from pmde._inputs.coordinates import plain_labels
 from pmde._inputs.limits import MOST_RESULTS, check_size
 from pmde._inputs.types import Data
-from pmde._model.additive.axis import OneAxis
 from pmde._model.model import Model
-from pmde._model.time.recursion import Recursion
-from pmde._model.time.rows import Rows
-
-
-def _rows_in_time(model: Model) -> Rows:
-    if isinstance(model.form, Recursion):
-        return model.form.problem.plan.rows
-    if (axis := OneAxis.of(model.sites.parts)) is not None:
-        return axis.first.problem.rows[axis.first.rows]
-    raise ValueError(
-        "backtest needs a process in time, or a sum of regressions and of effects in time that "
-        "share one column and one by. To score this model, use compute_log_likelihood with groups=."
-    )
+from pmde._posterior.in_time import rows_in_time
 
 
 class Timeline:
     """A *step* is a position among the distinct times of all the units."""
 
     def __init__(self, model: Model) -> None:
-        self._rows = rows = _rows_in_time(model)
+        if (rows := rows_in_time(model)) is None:
+            raise ValueError(
+                "backtest needs a process in time, or a sum of regressions and of effects in time "
+                "that share one column and one by. To score this model, use "
+                "compute_log_likelihood with groups=."
+            )
+        self._rows = rows
         #: Each row's step.
         self._times, firsts, self.steps = np.unique(rows.times, True, True)
         #: Each step's time, as X has it.
